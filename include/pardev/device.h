@@ -1,0 +1,178 @@
+/* Devices, and how to add one. There is one table for all of them: a back end fills the memory
+ * slots and registers kernels; a custom device supplies `execute`, and often wraps other devices. */
+#ifndef PARDEV_DEVICE_H
+#define PARDEV_DEVICE_H
+
+#include <pardev/kernel.h>
+
+PDV_BEGIN_DECLS
+
+/* Lent for as long as the device lives. The name is the full, canonical one; the type is "CPU" and
+ * so on; the description is a line for people. */
+PDV_API const char *pdv_device_name(const pdv_device *device);
+PDV_API const char *pdv_device_type(const pdv_device *device);
+PDV_API const char *pdv_device_description(const pdv_device *device);
+
+/* The devices that this one wraps, lent likewise. */
+PDV_API int pdv_device_component_count(const pdv_device *device);
+PDV_API pdv_device *pdv_device_component(const pdv_device *device, int index);
+
+/* The leaves beneath the device; 1 if it wraps none. */
+PDV_API int pdv_device_replica_count(const pdv_device *device);
+
+typedef enum pdv_counter {
+  PDV_COUNT_ALLOCATIONS = 0,   /* calls of the `allocate` slot, which a cache hit saves */
+  PDV_COUNT_BYTES_HELD = 1,    /* allocated and not freed, cached memory included */
+  PDV_COUNT_COPIES_IN = 2,     /* tensors copied onto the device from another */
+  PDV_COUNT_KERNEL_STATES = 3, /* kernel states made, which a cache hit saves */
+  PDV_COUNT_PLACEMENTS = 4     /* searches by pattern that chose it, which a cache hit saves */
+} pdv_counter;
+
+PDV_API int64_t pdv_device_counter(const pdv_device *device, pdv_counter counter);
+
+PDV_API pdv_device *pdv_device_retain(pdv_device *device);
+PDV_API void pdv_device_release(pdv_device *device);
+
+/* Takes the device out of its context. Queued ops finish and its tensors stay valid; new ops on it
+ * are FAILED_PRECONDITION. So is removing the host CPU, or a device that another wraps. */
+PDV_API PDV_MUST_USE pdv_error *pdv_device_remove(pdv_device *device);
+
+typedef enum pdv_direction {
+  PDV_HOST_TO_DEVICE = 0,
+  PDV_DEVICE_TO_HOST = 1,
+  PDV_WITHIN_DEVICE = 2
+} pdv_direction;
+
+/* Offsets apply to their own side, because a device's address may be only a handle. */
+typedef struct pdv_transfer {
+  pdv_direction direction;
+  void *to;
+  size_t to_offset;
+  const void *from;
+  size_t from_offset;
+  size_t bytes;
+} pdv_transfer;
+
+typedef enum pdv_pin { PDV_PIN_NO_OPINION = 0, PDV_PIN_YES = 1, PDV_PIN_NO = 2 } pdv_pin;
+
+enum pdv_device_flags {
+  /* Its addresses are host pointers and its work is done when a kernel returns. It needs neither
+   * `copy` nor fences. */
+  PDV_DEVICE_HOST_MEMORY = 1,
+  /* `execute` only hands the call to a team. It runs on the submitting thread in async scopes too,
+   * before the call's inputs are ready. */
+  PDV_DEVICE_FANS_OUT = 2
+};
+
+/* Slots may be called from several threads at once, though one at a time for each queue. */
+typedef struct pdv_device_table {
+  size_t size;
+  uint32_t flags;
+
+  /* Optional. Runs once: when registration fails, or when the device is out of its context and the
+   * last tensor, scope and executor that used it is gone. */
+  pdv_release_fn *destroy;
+  /* Optional. Runs on each new thread that will serve the device, to place it. */
+  void (*bind_thread)(void *state);
+  /* Optional. A queue is opened for each executor that uses the device. */
+  pdv_error *(*open_queue)(void *state, void **out_queue);
+  void (*close_queue)(void *state, void *queue);
+
+  /* A back end. The runtime caches memory for each queue, and frees none that is still in use. */
+  pdv_error *(*allocate)(void *state, size_t bytes, void **out_data);
+  void (*free)(void *state, void *data, size_t bytes);
+  /* In the queue's order. The runtime keeps host memory still until a later fence has passed. */
+  pdv_error *(*copy)(void *state, void *queue, const pdv_transfer *transfer);
+  /* All three or none; without them, work is done when a kernel or copy returns. A fence passes
+   * when the work queued before it is done. `wait_fence` holds back the queue's later work or,
+   * given `host`, blocks the caller and returns any error of that work. */
+  pdv_error *(*record_fence)(void *state, void *queue, void **out_fence);
+  pdv_error *(*wait_fence)(void *state, void *queue, void *fence, bool host);
+  void (*free_fence)(void *state, void *fence);
+
+  /* A custom device. `execute` gets every op placed on it, also those that the registry lacks, and
+   * inputs from other devices as they are. It forwards the call, or sets each output. */
+  pdv_error *(*execute)(void *state, pdv_call *call);
+  /* Optional; the default is UNIMPLEMENTED. They return a handle of `scope`, or pdv_scope_fail's.
+   * For `copy_on` the scope is on this device; for `copy_off` it is on the destination. */
+  pdv_tensor *(*copy_on)(void *state, pdv_scope *scope, pdv_tensor *x);
+  pdv_tensor *(*copy_off)(void *state, pdv_scope *scope, pdv_tensor *x);
+  /* Optional. Whether an op with an input on this device must run here, whatever was requested. */
+  pdv_pin (*pin)(void *state, const pdv_call *call);
+  /* Optional. Frees what was given to pdv_wrap_payload. */
+  void (*free_payload)(void *state, void *payload);
+} pdv_device_table;
+
+typedef struct pdv_device_def {
+  size_t size;
+  /* A name with all five fields, or a bare type such as "LOG" for its next free id on this task. */
+  const char *name;
+  const char *description;
+  const pdv_device_table *table; /* copied */
+  void *state;
+  pdv_device *const *components; /* the devices it wraps, which it keeps alive */
+  int component_count;
+} pdv_device_def;
+
+/* Lends the device as pdv_context_device does; `out_device` may be NULL. */
+PDV_API PDV_MUST_USE pdv_error *pdv_device_register(pdv_context *context, const pdv_device_def *def,
+                                                    pdv_device **out_device);
+
+/* A tensor on the scope's device that holds one part on each of that device's components, without
+ * copying. It waits for the parts, which must have one dtype and may differ in shape. */
+PDV_API pdv_tensor *pdv_pack(pdv_scope *scope, pdv_tensor *const *parts, int count);
+
+/* Waits for such a tensor and returns one part of it. A variable's parts are the real variables. */
+PDV_API pdv_tensor *pdv_unpack(pdv_scope *scope, pdv_tensor *x, int index);
+
+/* A tensor on the scope's custom device that holds whatever that device likes. It takes `payload`,
+ * on failure too. */
+PDV_API pdv_tensor *pdv_wrap_payload(pdv_scope *scope, pdv_dtype dtype, int rank,
+                                     const int64_t *dims, void *payload);
+
+/* NULL unless the tensor is ready and was made so on `device`. */
+PDV_API void *pdv_tensor_payload(const pdv_tensor *tensor, const pdv_device *device);
+
+/* The rest are for `execute`, on the thread that runs it. */
+
+/* The device that the scope asked for, as a name or pattern; "" if it asked for none. */
+PDV_API const char *pdv_call_request(const pdv_call *call);
+
+/* The op's definition; NULL if the registry lacks it. */
+PDV_API const pdv_op_def *pdv_call_op_def(const pdv_call *call);
+
+PDV_API pdv_tensor *pdv_call_input_tensor(const pdv_call *call, int index);
+PDV_API const pdv_attr *pdv_call_attrs(const pdv_call *call, int *out_count);
+
+/* Hands the whole call to the device's only component. Inputs on this device are unpacked, outputs
+ * are packed, and the call ends when the component's does, with its error. */
+PDV_API PDV_MUST_USE pdv_error *pdv_call_forward(pdv_call *call);
+
+/* A sync scope on the call's device with its replica, cancellation and deadline, for a device that
+ * runs other ops than the one it was given. Close it before `execute` returns. */
+PDV_API PDV_MUST_USE pdv_scope *pdv_call_open_scope(pdv_call *call);
+
+/* Makes `tensor`, which is ready and on the call's device, an output. */
+PDV_API PDV_MUST_USE pdv_error *pdv_call_set_output(pdv_call *call, int output, pdv_tensor *tensor);
+
+/* A team: one thread and executor for each of a device's components, and the group in which their
+ * collectives meet. */
+typedef struct pdv_team pdv_team;
+
+/* `stack_bytes` is each thread's; 0 for the system's default. */
+PDV_API PDV_MUST_USE pdv_error *pdv_team_create(pdv_device *const *components, int count,
+                                                size_t stack_bytes, pdv_team **out_team);
+
+/* Ends the threads. No call may be in flight, which holds in `destroy` and `close_queue`. */
+PDV_API void pdv_team_destroy(pdv_team *team);
+
+/* As pdv_call_forward, to every component at once, each on its thread. The first failure cancels
+ * the others, and the call ends with the lowest replica's real error. */
+PDV_API PDV_MUST_USE pdv_error *pdv_call_fan_out(pdv_call *call, pdv_team *team);
+
+/* Whether an enclosing team runs this call as one of its replicas. */
+PDV_API bool pdv_call_is_nested(const pdv_call *call);
+
+PDV_END_DECLS
+
+#endif
