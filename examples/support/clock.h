@@ -1,0 +1,7 @@
+#ifndef SUPPORT_CLOCK_H
+#define SUPPORT_CLOCK_H
+
+/* Seconds since some fixed moment. */
+double clock_seconds(void);
+
+#endif

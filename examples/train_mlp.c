@@ -1,0 +1,231 @@
+/* Trains a small network on Fashion-MNIST, data-parallel: every replica holds a copy of the weights
+ * and takes a share of each batch; the replicas add up their gradients and all make the same
+ * update.
+ *
+ * The network and its backward pass, in support/mlp.c, are ordinary single-device code. What makes
+ * them parallel is all here: the device in main(), and a shard and an allreduce in train_step(). */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include <pardev/pardev.h>
+
+#include "support/check.h"
+#include "support/clock.h"
+#include "support/dataset.h"
+#include "support/devices.h"
+#include "support/fingerprint.h"
+#include "support/flags.h"
+#include "support/mlp.h"
+#include "support/progress.h"
+
+enum { MODE_EAGER, MODE_ASYNC, MODE_RUN };
+enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, TEST_BATCH = 500 };
+
+#define FIRST_LEARNING_RATE 1.5e-3
+#define LAST_LEARNING_RATE 1e-5
+
+typedef struct options {
+  const char *devices;
+  const char *data;
+  int64_t cpus;
+  int64_t epochs;
+  int64_t steps;
+  int64_t batch;
+  int64_t seed;
+  int mode;
+  bool json;
+} options;
+
+typedef struct trainer {
+  pdv_device *host;
+  pdv_device *parallel;
+  pdv_executor *executor; /* in async mode alone */
+  mlp model;
+  pdv_tensor *loss; /* a variable: the last global batch's mean */
+
+  /* The step in hand. */
+  int64_t step; /* counts from 1 */
+  double learning_rate;
+  examples batch; /* on the host */
+} trainer;
+
+/* One step, for every mode. Given a scope on the parallel device, each op fans out to all replicas.
+ * Given one replica's scope, each op takes that replica's part of its inputs. No op needs a check:
+ * after a failure the rest are skipped, and whoever closes the scope gets the error. */
+static void train_step(pdv_scope *s, void *arg) {
+  const trainer *t = arg;
+  pdv_tensor *images = mlp_images(s, pdv_shard(s, t->batch.pixels));
+  pdv_tensor *labels = pdv_shard(s, t->batch.labels);
+
+  /* Each replica divides by the rows of the whole batch. The sum over replicas is then the batch's
+   * mean, even where shards differ in size or are empty. */
+  pdv_tensor *scale = pdv_scalar(s, PDV_FLOAT32, 1 / (double)t->batch.count);
+  pdv_tensor *gradients[MLP_PARAMETERS];
+  pdv_tensor *loss = mlp_gradients(s, &t->model, images, labels, scale, gradients);
+
+  /* An allreduce gives every replica the same bits, so their weights never drift apart. */
+  pdv_tensor *learning_rate = pdv_scalar(s, PDV_FLOAT32, t->learning_rate);
+  pdv_tensor *step = pdv_scalar(s, PDV_INT64, (double)t->step);
+  for (int i = 0; i < MLP_PARAMETERS; i++) {
+    pdv_tensor *gradient = pdv_allreduce(s, gradients[i], PDV_SUM);
+    mlp_update(s, &t->model, i, gradient, learning_rate, step);
+  }
+  loss = pdv_allreduce(s, loss, PDV_SUM);
+  pdv_assign(s, t->loss, loss);
+}
+
+static void run_step(trainer *t, int mode) {
+  if (mode == MODE_RUN) {
+    /* Each replica runs the whole step on its own thread, and they meet only to allreduce. */
+    check(pdv_parallel_run(t->parallel, train_step, t, NULL));
+    return;
+  }
+  /* Op by op. Without an executor each op waits for all replicas; with one it is only queued. */
+  pdv_scope *s = pdv_scope_open(t->parallel);
+  pdv_scope_set_executor(s, t->executor);
+  train_step(s, t);
+  check(pdv_scope_close(s)); /* releases every tensor that the step made */
+}
+
+/* A parallel tensor has a value on each replica. Where they are the same, any one will do. */
+static double first_value(pdv_scope *s, pdv_tensor *scalar) {
+  double value = 0;
+  pdv_tensor *part = pdv_unpack(s, pdv_cast(s, scalar, PDV_FLOAT64), 0);
+  check(pdv_tensor_read(part, &value, sizeof value));
+  return value;
+}
+
+static double last_loss(const trainer *t) {
+  if (t->executor) check(pdv_executor_wait(t->executor, NULL)); /* reports queued ops' errors */
+  pdv_scope *s = pdv_scope_open(t->parallel);
+  double loss = first_value(s, t->loss);
+  check(pdv_scope_close(s));
+  return loss;
+}
+
+/* Falls in a straight line over `decay_steps`, and then stays. */
+static double learning_rate_at(int64_t step, int64_t decay_steps) {
+  double left = fmax(0, 1 - (double)step / (double)decay_steps);
+  return LAST_LEARNING_RATE + (FIRST_LEARNING_RATE - LAST_LEARNING_RATE) * left;
+}
+
+static void train(trainer *t, dataset *set, const options *o) {
+  int64_t epoch_steps = dataset_batch_count(set, o->batch);
+  int64_t decay_steps = epoch_steps * (o->epochs == NOT_GIVEN ? DEFAULT_EPOCHS : o->epochs);
+  int64_t steps = o->steps == NOT_GIVEN ? decay_steps : o->steps;
+  if (o->epochs != NOT_GIVEN && steps > decay_steps) steps = decay_steps;
+
+  progress bar = progress_start(steps, epoch_steps);
+  for (int64_t done = 0; done < steps; done++) {
+    if (done % epoch_steps == 0) dataset_shuffle(set, (uint64_t)o->seed, done / epoch_steps);
+    pdv_scope *host = pdv_scope_open(t->host);
+    t->batch = dataset_batch(host, set, o->batch, done % epoch_steps);
+    t->learning_rate = learning_rate_at(done, decay_steps);
+    t->step = done + 1;
+    run_step(t, o->mode);
+    check(pdv_scope_close(host)); /* queued ops keep the batch alive for themselves */
+    if (progress_is_due(&bar, t->step)) progress_show(&bar, t->step, last_loss(t));
+  }
+}
+
+static double accuracy_on(const trainer *t, const dataset *set) {
+  double correct = 0;
+  for (int64_t index = 0; index < dataset_batch_count(set, TEST_BATCH); index++) {
+    pdv_scope *s = pdv_scope_open(t->host);
+    examples batch = dataset_batch(s, set, TEST_BATCH, index);
+    pdv_scope_set_device(s, t->parallel);
+    pdv_tensor *guesses = mlp_predict(s, &t->model, mlp_images(s, pdv_shard(s, batch.pixels)));
+    pdv_tensor *labels = pdv_cast(s, pdv_shard(s, batch.labels), PDV_INT64);
+    pdv_tensor *hits = pdv_sum_all(s, pdv_cast(s, pdv_equal(s, guesses, labels), PDV_INT64));
+    correct += first_value(s, pdv_allreduce(s, hits, PDV_SUM));
+    check(pdv_scope_close(s));
+  }
+  return correct / (double)set->all.count;
+}
+
+static void report(const trainer *t, const dataset *test_set, double seconds, bool json) {
+  int replicas = pdv_device_replica_count(t->parallel);
+  double loss = last_loss(t);
+  double accuracy = accuracy_on(t, test_set);
+  double step_us = t->step > 0 ? seconds * 1e6 / (double)t->step : 0;
+  fingerprint weights = fingerprint_of(t->parallel, t->model.parameters, MLP_PARAMETERS);
+
+  if (json) {
+    char loss_text[32] = "null"; /* JSON has no NaN */
+    if (isfinite(loss)) snprintf(loss_text, sizeof loss_text, "%.9g", loss);
+    printf("{\"replicas\": %d, \"steps\": %" PRId64 ", \"loss\": %s, \"test_accuracy\": %.6g, "
+           "\"step_us\": %.1f, \"weights_hash\": \"%016" PRIx64 "\", \"replicas_identical\": %s}\n",
+           replicas, t->step, loss_text, accuracy, step_us, weights.hash,
+           weights.replicas_identical ? "true" : "false");
+  } else {
+    printf("replicas       %d, %s\n", replicas,
+           weights.replicas_identical ? "with identical weights" : "whose weights DIFFER");
+    printf("steps          %" PRId64 ", of %.1f us each\n", t->step, step_us);
+    printf("loss           %.9g\n", loss);
+    printf("test accuracy  %.2f%%\n", 100 * accuracy);
+    printf("weights hash   %016" PRIx64 "\n", weights.hash);
+  }
+  check_output();
+  if (!weights.replicas_identical) errx(EXIT_FAILURE, "the replicas' weights differ");
+}
+
+static options parse_options(int argc, char **argv) {
+  options o = {.data = DATASET_FOLDER,
+               .epochs = NOT_GIVEN,
+               .steps = NOT_GIVEN,
+               .batch = 128,
+               .mode = MODE_RUN};
+  const flag flags[] = {
+      {"--devices", "LIST", "the replicas, as CPU:0,CPU:1 (default: all CPUs, two at least)",
+       .text = &o.devices},
+      cpus_flag(&o.cpus),
+      {"--mode", "eager|async|run", "how a step is run (default run)", .choice = &o.mode},
+      {"--epochs", "N", "passes over the data (default 12)", .number = &o.epochs, .min = 1,
+       .max = INT32_MAX},
+      {"--steps", "N", "stop at this step, with the same learning rates", .number = &o.steps,
+       .max = INT64_MAX},
+      {"--batch", "N", "rows a step, over all replicas (default 128)", .number = &o.batch, .min = 1,
+       .max = INT32_MAX},
+      {"--seed", "N", "for the weights and the data's order (default 0)", .number = &o.seed,
+       .max = INT64_MAX},
+      {"--data", "DIR", "the four IDX files (default " DATASET_FOLDER ")", .text = &o.data},
+      {"--json", NULL, "print the result as one line of JSON", .on = &o.json},
+      {0},
+  };
+  flags_parse_all(argc, argv, "train_mlp [FLAG...]", flags);
+  return o;
+}
+
+int main(int argc, char **argv) {
+  options o = parse_options(argc, argv);
+  trainer t = {0};
+
+  /* The context owns the devices and their threads. The parallel device stands for several. */
+  pdv_context *context = create_context(o.cpus);
+  const char *devices = o.devices ? o.devices : two_or_more_cpus(context, "CPU:*");
+  check(pdv_context_find_device(context, "CPU:0", &t.host));
+  check(pdv_parallel_create(context, devices, NULL, &t.parallel));
+  if (o.mode == MODE_ASYNC) check(pdv_executor_create(context, NULL, &t.executor));
+
+  /* A scope owns what is made in it; this one holds what lasts for the whole run. The data stays
+   * on the host. What is made on the parallel device is mirrored: one copy a replica. */
+  pdv_scope *s = pdv_scope_open(t.host);
+  dataset train_set = dataset_load(s, o.data, "train");
+  dataset test_set = dataset_load(s, o.data, "t10k");
+  pdv_scope_set_device(s, t.parallel);
+  t.model = mlp_create(s, (uint64_t)o.seed);
+  t.loss = pdv_variable(s, pdv_scalar(s, PDV_FLOAT32, NAN));
+  check(pdv_scope_error(s));
+
+  double start = clock_seconds();
+  train(&t, &train_set, &o);
+  report(&t, &test_set, clock_seconds() - start, o.json);
+
+  dataset_free(&test_set);
+  dataset_free(&train_set);
+  check(pdv_scope_close(s));
+  if (t.executor) check(pdv_executor_close(t.executor));
+  check(pdv_context_close(context));
+  return EXIT_SUCCESS;
+}

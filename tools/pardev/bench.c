@@ -1,0 +1,96 @@
+/* pardev bench: finds workloads by name, and prints a row for each. */
+#include <string.h>
+
+#include "commands.h"
+#include "json_output.h"
+#include "support/check.h"
+#include "support/devices.h"
+#include "workload.h"
+
+static const struct workload {
+  const char *name; /* one that ends in '-' goes on with a size in bytes */
+  workload_fn *measure;
+} workloads[] = {
+    {"op-single", op_single},
+    {"op-fanout-sync", op_fanout_sync},
+    {"op-fanout-async", op_fanout_async},
+    {"run-empty", run_empty},
+    {"allreduce-", allreduce},
+    {"train-step", train_step},
+};
+
+static const char *const default_names[] = {
+    "op-single",      "op-fanout-sync",    "op-fanout-async",    "run-empty",  "allreduce-4",
+    "allreduce-4096", "allreduce-1048576", "allreduce-67108864", "train-step",
+};
+
+static const char usage[] =
+    "pardev bench [FLAG...] [WORKLOAD...]\n\n"
+    "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, allreduce-BYTES, train-step";
+
+typedef struct options {
+  const char *devices;
+  const char *data;
+  int64_t cpus;
+  bool json;
+} options;
+
+static workload_fn *find_workload(const char *name, int64_t *out_bytes) {
+  for (int i = 0; i < COUNT_OF(workloads); i++) {
+    const struct workload *w = &workloads[i];
+    size_t length = strlen(w->name);
+    if (w->name[length - 1] != '-') {
+      if (strcmp(name, w->name) == 0) return w->measure;
+    } else if (strncmp(name, w->name, length) == 0) {
+      if (!parse_number(name + length, 1, INT64_MAX, out_bytes) ||
+          *out_bytes % sizeof(float) != 0) {
+        errx(EXIT_USAGE, "workload '%s' must end in a positive multiple of 4", name);
+      }
+      return w->measure;
+    }
+  }
+  errx(EXIT_USAGE, "unknown workload '%s'; try --help", name);
+}
+
+static void print_row(const char *name, double us, const char *data_used, bool json) {
+  if (json) {
+    print_json(json_pack("{ss ss sf ss*}", "peer", "pardev", "workload", name, "us", us, "data",
+                         data_used));
+  } else {
+    printf("%-20s %12.3f us", name, us);
+    if (data_used) printf("  on %s data", data_used);
+    putchar('\n');
+  }
+  check_output();
+}
+
+static void run_workload(const char *name, const options *o) {
+  bench b = {.context = create_context(o->cpus), .data_folder = o->data};
+  const char *devices = o->devices ? o->devices : two_or_more_cpus(b.context, "CPU:0,CPU:1");
+  check(pdv_parallel_create(b.context, devices, NULL, &b.parallel));
+  b.scope = pdv_scope_open(b.parallel);
+  workload_fn *measure = find_workload(name, &b.bytes);
+  double us = measure(&b);
+  check(pdv_scope_close(b.scope));
+  check(pdv_context_close(b.context));
+  print_row(name, us, b.data_used, o->json);
+}
+
+int bench_command(int argc, char **argv) {
+  options o = {0};
+  const flag flags[] = {
+      {"--devices", "LIST", "the replicas (default: two CPUs)", .text = &o.devices},
+      cpus_flag(&o.cpus),
+      {"--data", "DIR", "train-step's IDX files (default: Debian's, or made up)", .text = &o.data},
+      {"--json", NULL, "print a line of JSON for each workload", .on = &o.json},
+      {0},
+  };
+  int count = flags_parse(argc, argv, usage, flags);
+  const char *const *names = count > 0 ? (const char *const *)argv : default_names;
+  if (count == 0) count = COUNT_OF(default_names);
+
+  int64_t bytes = 0;
+  for (int i = 0; i < count; i++) find_workload(names[i], &bytes); /* refuse a typo at once */
+  for (int i = 0; i < count; i++) run_workload(names[i], &o);
+  return EXIT_SUCCESS;
+}

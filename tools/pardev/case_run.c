@@ -1,0 +1,154 @@
+/* Runs a test_case, and compares what comes back with what it expects. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "case.h"
+#include "support/check.h"
+
+#define MISMATCH(...) pdv_error_new(PDV_FAILED_PRECONDITION, __VA_ARGS__)
+
+enum { UPDATED_INPUT_BITS = 32 };
+
+typedef struct list_text {
+  char text[PDV_MAX_RANK * sizeof ", -9223372036854775808"];
+} list_text;
+
+static list_text format_list(int count, const int64_t *numbers) {
+  list_text out = {""};
+  for (int i = 0; i < count; i++) {
+    size_t length = strlen(out.text);
+    snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64, i > 0 ? ", " : "",
+             numbers[i]);
+  }
+  return out;
+}
+
+static list_text format_position(const case_tensor *tensor, size_t index) {
+  int64_t position[PDV_MAX_RANK];
+  for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+    position[axis] = (int64_t)(index % (size_t)tensor->dims[axis]);
+    index /= (size_t)tensor->dims[axis];
+  }
+  return format_list(tensor->rank, position);
+}
+
+static pdv_error *compare_type(pdv_tensor *actual, const case_tensor *expected, const char *label) {
+  int rank = 0;
+  int64_t dims[PDV_MAX_RANK];
+  pdv_error *error = pdv_tensor_shape(actual, &rank, dims);
+  if (error) return error;
+  pdv_dtype dtype = pdv_tensor_dtype(actual);
+  if (dtype == expected->dtype && rank == expected->rank &&
+      memcmp(dims, expected->dims, rank * sizeof *dims) == 0) {
+    return NULL;
+  }
+  return MISMATCH("%s: got %s[%s], expected %s[%s]", label, pdv_dtype_name(dtype),
+                  format_list(rank, dims).text, pdv_dtype_name(expected->dtype),
+                  format_list(expected->rank, expected->dims).text);
+}
+
+static pdv_error *compare_data(pdv_tensor *actual, const case_tensor *expected, tolerance allowed,
+                               const char *label) {
+  pdv_dtype dtype = expected->dtype;
+  void *data = allocate_or_exit(expected->count, pdv_dtype_size(dtype));
+  pdv_error *error = pdv_tensor_read(actual, data, expected->count * pdv_dtype_size(dtype));
+  for (size_t i = 0; i < expected->count && !error; i++) {
+    if (elements_match(dtype, data, expected->data, i, allowed)) continue;
+    error = MISMATCH("%s, index [%s]: got %s, expected %s", label,
+                     format_position(expected, i).text, element_format(dtype, data, i).text,
+                     element_format(dtype, expected->data, i).text);
+  }
+  free(data);
+  return error;
+}
+
+static pdv_error *compare_output(pdv_scope *s, const test_case *test, int output,
+                                 pdv_tensor *actual) {
+  pdv_error *error = NULL;
+  for (int replica = 0; replica < test->replicas && !error; replica++) {
+    char label[64];
+    snprintf(label, sizeof label, "output %d, replica %d", output, replica);
+    const case_tensor *expected = case_part(&test->outputs.values[output], replica);
+    pdv_tensor *part = pdv_unpack(s, actual, replica);
+    error = compare_type(part, expected, label);
+    if (!error) error = compare_data(part, expected, test->allowed, label);
+  }
+  return error;
+}
+
+static bool is_updated(const test_case *test, int input) {
+  return test->def && input < UPDATED_INPUT_BITS && (test->def->updated_inputs >> input & 1U);
+}
+
+/* An op without outputs is judged by the variables that it updates, unless the case lists none. */
+static int collect_variables(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs,
+                             pdv_tensor **out_values) {
+  int count = 0;
+  for (int i = 0; i < test->inputs.count && test->outputs.count > 0; i++) {
+    if (is_updated(test, i)) out_values[count++] = pdv_read(s, inputs[i]);
+  }
+  return count;
+}
+
+static pdv_error *compare_outputs(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs,
+                                  pdv_tensor *const *outputs, int count) {
+  pdv_tensor *variables[UPDATED_INPUT_BITS];
+  if (count == 0) {
+    count = collect_variables(s, test, inputs, variables);
+    outputs = variables;
+  }
+  if (count != test->outputs.count) {
+    return MISMATCH("got %d outputs, expected %d", count, test->outputs.count);
+  }
+  pdv_error *error = NULL;
+  for (int i = 0; i < count && !error; i++) error = compare_output(s, test, i, outputs[i]);
+  return error;
+}
+
+static pdv_error *compare_errors(const pdv_error *actual, pdv_code expected) {
+  if (pdv_error_code(actual) == expected) return NULL;
+  if (!actual) return MISMATCH("got no error, expected %s", pdv_code_name(expected));
+  return MISMATCH("got %s (%s), expected %s", pdv_code_name(pdv_error_code(actual)),
+                  pdv_error_message(actual),
+                  expected == PDV_OK ? "no error" : pdv_code_name(expected));
+}
+
+static pdv_tensor *make_input(pdv_scope *s, pdv_device *parallel, const case_value *value) {
+  pdv_tensor *parts[PDV_MAX_REPLICAS];
+  int replicas = pdv_device_component_count(parallel);
+  for (int replica = 0; replica < replicas; replica++) {
+    const case_tensor *part = case_part(value, replica);
+    pdv_scope_set_device(s, pdv_device_component(parallel, replica));
+    parts[replica] = pdv_constant(s, part->dtype, part->rank, part->dims, part->data);
+  }
+  pdv_scope_set_device(s, parallel);
+  return pdv_pack(s, parts, replicas);
+}
+
+static pdv_error *run_op(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs) {
+  int count = test->def ? test->def->output_count : test->outputs.count;
+  pdv_tensor **outputs = allocate_or_exit(count, sizeof(pdv_tensor *));
+  pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
+                                   test->attr_count, outputs, count);
+  pdv_error *verdict = compare_errors(outcome, test->error);
+  if (!verdict && !outcome) verdict = compare_outputs(s, test, inputs, outputs, count);
+
+  pdv_error_release(outcome);
+  for (int i = 0; i < count; i++) pdv_tensor_release(outputs[i]);
+  free(outputs);
+  return verdict;
+}
+
+pdv_error *case_run(const test_case *test, pdv_device *parallel) {
+  pdv_scope *s = pdv_scope_open(parallel);
+  pdv_tensor **inputs = allocate_or_exit(test->inputs.count, sizeof(pdv_tensor *));
+  for (int i = 0; i < test->inputs.count; i++) {
+    inputs[i] = make_input(s, parallel, &test->inputs.values[i]);
+    if (is_updated(test, i)) inputs[i] = pdv_variable(s, inputs[i]);
+  }
+  /* Trouble with the inputs is not the op's error, and so never the one that a case expects. */
+  pdv_error *verdict = pdv_scope_error(s) ? NULL : run_op(s, test, inputs);
+  free(inputs);
+  pdv_scope_fail(s, verdict);
+  return pdv_scope_close(s);
+}

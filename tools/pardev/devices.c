@@ -1,0 +1,43 @@
+/* pardev devices */
+#include "support/devices.h"
+#include "commands.h"
+#include "json_output.h"
+#include "support/check.h"
+
+static json_t *devices_json(pdv_context *context) {
+  json_t *list = json_array();
+  for (int i = 0; i < pdv_context_device_count(context); i++) {
+    const pdv_device *device = pdv_context_device(context, i);
+    append_json(list,
+                json_pack("{ss ss ss}", "name", pdv_device_name(device), "type",
+                          pdv_device_type(device), "description", pdv_device_description(device)));
+  }
+  return list;
+}
+
+static void print_devices(pdv_context *context) {
+  for (int i = 0; i < pdv_context_device_count(context); i++) {
+    const pdv_device *device = pdv_context_device(context, i);
+    printf("%-48s %s\n", pdv_device_name(device), pdv_device_description(device));
+  }
+}
+
+int devices_command(int argc, char **argv) {
+  int64_t cpus = 0;
+  bool json = false;
+  const flag flags[] = {
+      cpus_flag(&cpus),
+      {"--json", NULL, "print a JSON array", .on = &json},
+      {0},
+  };
+  flags_parse_all(argc, argv, "pardev devices [FLAG...]", flags);
+
+  pdv_context *context = create_context(cpus);
+  if (json) {
+    print_json(devices_json(context));
+  } else {
+    print_devices(context);
+  }
+  check(pdv_context_close(context));
+  return EXIT_SUCCESS;
+}

@@ -1,0 +1,28 @@
+/* What `pardev bench` times. To add a workload, write its function and a row in bench.c. */
+#ifndef TOOL_WORKLOAD_H
+#define TOOL_WORKLOAD_H
+
+#include <pardev/pardev.h>
+
+/* Each workload gets a context to itself. */
+typedef struct bench {
+  pdv_context *context;
+  pdv_device *parallel;
+  pdv_scope *scope; /* on `parallel`, for what lasts through all rounds */
+  int64_t bytes;    /* the number in the workload's name, if it has one */
+  const char *data_folder;
+  const char *data_used; /* set by a workload whose input can vary */
+} bench;
+
+/* Returns the microseconds that an iteration takes. Exits on failure. */
+typedef double workload_fn(bench *b);
+
+workload_fn op_single, op_fanout_sync, op_fanout_async, run_empty, allreduce, train_step;
+
+/* Must not return before the last iteration's work is done. */
+typedef void loop_fn(void *arg, int64_t iterations);
+
+/* The median, over 7 rounds after a warm-up, of an iteration's mean time. */
+double median_us(loop_fn *loop, void *arg);
+
+#endif
