@@ -59,7 +59,8 @@ static pdv_error *read_data(gzFile in, size_t bytes, idx_file *file) {
   if (!file->data) return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "%s: no memory", file->path);
   if (gzfread(file->data, bytes, 1, in) != 1) return read_error(in, file);
   /* Reading on to the end is also what makes zlib verify the checksum. */
-  if (gzgetc(in) != -1) {
+  uint8_t extra = 0;
+  if (gzread(in, &extra, 1) > 0) {
     return pdv_error_new(PDV_DATA_LOSS, "%s: longer than its header says", file->path);
   }
   int code = Z_OK;

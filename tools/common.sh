@@ -1,0 +1,51 @@
+# What tools/demo, tools/test and .ci/run share. They set $root to the checkout before reading it.
+# All output goes to standard error, which leaves standard output to what they run.
+# shellcheck shell=bash disable=SC2034,SC2154
+
+build_packages=(gcc libc6-dev ninja-build libhwloc-dev libblis-serial-dev libsleef-dev
+  libjansson-dev zlib1g-dev)
+data_packages=(dataset-fashion-mnist)
+test_packages=(libcmocka-dev g++ pkg-config jq)
+
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif [[ -t 0 ]]; then
+    sudo "$@"
+  else
+    sudo --non-interactive "$@"
+  fi
+}
+
+# Where it cannot, it lists them and goes on: they may be there by other means, and configure and
+# the programs name whatever they really lack.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "cannot install packages on this system; it needs what Debian calls: $*"
+    return
+  fi
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  say "installing Debian packages: ${missing[*]}"
+  # One broken source fails the update, though the others may well have what is needed.
+  as_root apt-get update -qq >&2 || true
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}" >&2 ||
+    say "could not install them; as root, run: apt-get install ${missing[*]}"
+}
+
+# build_in FOLDER TARGET...: keeps the folder's configuration, unless configure has changed since.
+build_in() (
+  mkdir -p "$1"
+  cd "$1" || exit
+  shift
+  [[ build/config.ninja -nt $root/configure ]] || "$root/configure"
+  ninja "$@"
+) >&2
