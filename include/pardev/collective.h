@@ -6,7 +6,7 @@
 #ifndef PARDEV_COLLECTIVE_H
 #define PARDEV_COLLECTIVE_H
 
-#include <pardev/types.h>
+#include <pardev/error.h>
 
 PDV_BEGIN_DECLS
 

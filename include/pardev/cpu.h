@@ -2,7 +2,7 @@
 #ifndef PARDEV_CPU_H
 #define PARDEV_CPU_H
 
-#include <pardev/types.h>
+#include <pardev/error.h>
 
 PDV_BEGIN_DECLS
 

@@ -1,5 +1,6 @@
 /* Devices, and how to add one. There is one table for all of them: a back end fills the memory
- * slots and registers kernels; a custom device supplies `execute`, and often wraps other devices. */
+ * slots and registers kernels; a custom device supplies `execute`, and often wraps other devices.
+ */
 #ifndef PARDEV_DEVICE_H
 #define PARDEV_DEVICE_H
 
@@ -60,7 +61,7 @@ enum pdv_device_flags {
    * `copy` nor fences. */
   PDV_DEVICE_HOST_MEMORY = 1,
   /* `execute` only hands the call to a team. It runs on the submitting thread in async scopes too,
-   * before the call's inputs are ready. */
+   * while the inputs that are on this device may still be pending. */
   PDV_DEVICE_FANS_OUT = 2
 };
 
@@ -81,11 +82,12 @@ typedef struct pdv_device_table {
   /* A back end. The runtime caches memory for each queue, and frees none that is still in use. */
   pdv_error *(*allocate)(void *state, size_t bytes, void **out_data);
   void (*free)(void *state, void *data, size_t bytes);
-  /* In the queue's order. The runtime keeps host memory still until a later fence has passed. */
+  /* In the queue's order. It has read a host source when it returns; it has filled a host
+   * destination when a later fence has passed. */
   pdv_error *(*copy)(void *state, void *queue, const pdv_transfer *transfer);
   /* All three or none; without them, work is done when a kernel or copy returns. A fence passes
-   * when the work queued before it is done. `wait_fence` holds back the queue's later work or,
-   * given `host`, blocks the caller and returns any error of that work. */
+   * when the work queued before it is done, and may outlive its queue. `wait_fence` holds back
+   * `queue`'s later work or, given `host`, blocks the caller and returns that work's error. */
   pdv_error *(*record_fence)(void *state, void *queue, void **out_fence);
   pdv_error *(*wait_fence)(void *state, void *queue, void *fence, bool host);
   void (*free_fence)(void *state, void *fence);

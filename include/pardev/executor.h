@@ -7,7 +7,7 @@
 #ifndef PARDEV_EXECUTOR_H
 #define PARDEV_EXECUTOR_H
 
-#include <pardev/types.h>
+#include <pardev/error.h>
 
 PDV_BEGIN_DECLS
 

@@ -92,8 +92,8 @@ typedef struct pdv_kernel_def {
   pdv_release_fn *destroy_state;
 } pdv_kernel_def;
 
-/* Both copy the definition, strings included. ALREADY_EXISTS for an op's name that is taken, and for
- * a kernel with the op, device type, priority and any dtype of another. */
+/* Both copy the definition, strings included. ALREADY_EXISTS for an op's name that is taken, and
+ * for a kernel with the op, device type, priority and any dtype of another. */
 PDV_API PDV_MUST_USE pdv_error *pdv_op_register(pdv_context *context, const pdv_op_def *op);
 PDV_API PDV_MUST_USE pdv_error *pdv_kernel_register(pdv_context *context,
                                                     const pdv_kernel_def *kernel);
@@ -107,6 +107,7 @@ PDV_API const pdv_op_def *pdv_op_find(pdv_context *context, const char *name);
  * time, and all that it lends is valid until the call ends. An index out of range gets NULL. */
 
 PDV_API const char *pdv_call_op(const pdv_call *call);
+PDV_API pdv_device *pdv_call_device(const pdv_call *call); /* NULL in a dtype rule */
 PDV_API int pdv_call_input_count(const pdv_call *call);
 PDV_API int pdv_call_output_count(const pdv_call *call);
 PDV_API const pdv_array *pdv_call_input(const pdv_call *call, int index);

@@ -4,7 +4,7 @@
 #ifndef PARDEV_TENSOR_H
 #define PARDEV_TENSOR_H
 
-#include <pardev/types.h>
+#include <pardev/error.h>
 
 PDV_BEGIN_DECLS
 

@@ -3,7 +3,7 @@
 #ifndef PARDEV_VARIABLE_H
 #define PARDEV_VARIABLE_H
 
-#include <pardev/types.h>
+#include <pardev/error.h>
 
 PDV_BEGIN_DECLS
 
@@ -11,7 +11,8 @@ PDV_BEGIN_DECLS
  * and shape are `initial`'s for good. */
 PDV_API pdv_tensor *pdv_variable(pdv_scope *scope, pdv_tensor *initial);
 
-/* The value now, which later updates leave alone. The first update while it is held costs a copy. */
+/* The value now, which later updates leave alone. The first update while it is held costs a copy.
+ */
 PDV_API pdv_tensor *pdv_read(pdv_scope *scope, pdv_tensor *variable);
 
 /* Replaces the value. This also heals a variable that a failure left written on only some

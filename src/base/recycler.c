@@ -1,0 +1,171 @@
+#include "base/recycler.h"
+
+#include <stdint.h>
+
+#include "base/memory.h"
+#include "base/refs.h"
+
+/* Sizes step by a cache line up to 512 bytes, and then four times in each doubling. */
+enum {
+  LINEAR_CLASSES = 8,
+  LINEAR_BITS = 9,
+  CLASS_COUNT = LINEAR_CLASSES + 4 * (63 - LINEAR_BITS),
+  FIRST_LARGE_CLASS = LINEAR_CLASSES + 4 * (16 - LINEAR_BITS) - 1,
+  RECORD_LIMIT = 16 << 20
+};
+
+struct pdvi_recycler {
+  pdvi_discard_fn *discard;
+  size_t limit;
+  pdvi_block *spare[CLASS_COUNT];
+
+  /* Other threads write these. */
+  _Alignas(PDVI_CACHE_LINE) _Atomic(pdvi_block *) returned;
+  atomic_size_t large_bytes;
+  pdvi_refs refs; /* the owner's, and one for each block that exists, out or spare */
+};
+
+static pdvi_block closed; /* as `returned` */
+
+static int class_of(size_t bytes) {
+  size_t last = bytes ? bytes - 1 : 0;
+  if (last < 1U << LINEAR_BITS) return (int)(last / PDVI_CACHE_LINE);
+  int bits = 63 - __builtin_clzll(last);
+  return LINEAR_CLASSES + 4 * (bits - LINEAR_BITS) + (int)(last >> (bits - 2) & 3);
+}
+
+static size_t size_of(int size_class) {
+  if (size_class < LINEAR_CLASSES) return (size_t)(size_class + 1) * PDVI_CACHE_LINE;
+  int step = size_class - LINEAR_CLASSES;
+  return (size_t)(5 + step % 4) << (step / 4 + LINEAR_BITS - 2);
+}
+
+size_t pdvi_recycler_round(size_t bytes) { return size_of(class_of(bytes)); }
+
+pdvi_recycler *pdvi_recycler_create(pdvi_discard_fn *discard, size_t limit) {
+  pdvi_recycler *recycler = pdvi_allocate(sizeof *recycler);
+  if (recycler) *recycler = (pdvi_recycler){.discard = discard, .limit = limit, .refs = 1};
+  return recycler;
+}
+
+static void release(pdvi_recycler *recycler) {
+  if (pdvi_unref(&recycler->refs)) pdvi_free(recycler);
+}
+
+static void discard(pdvi_block *block) {
+  pdvi_recycler *recycler = block->home;
+  recycler->discard(block);
+  release(recycler);
+}
+
+static void count_out(pdvi_recycler *recycler, int size_class) {
+  if (size_class >= FIRST_LARGE_CLASS)
+    atomic_fetch_sub_explicit(&recycler->large_bytes, size_of(size_class), memory_order_relaxed);
+}
+
+/* Moves returned blocks to the spare lists. Acquire pairs with pdvi_recycler_give_back. */
+static void collect(pdvi_recycler *recycler, pdvi_block *replacement) {
+  pdvi_block *newest =
+      atomic_exchange_explicit(&recycler->returned, replacement, memory_order_acquire);
+  pdvi_block *oldest = NULL;
+  for (pdvi_block *next; newest; oldest = newest, newest = next) {
+    next = newest->next;
+    newest->next = oldest;
+  }
+  for (pdvi_block *next; oldest; oldest = next) {
+    next = oldest->next;
+    oldest->next = recycler->spare[oldest->size_class];
+    recycler->spare[oldest->size_class] = oldest;
+  }
+}
+
+static void discard_spares(pdvi_recycler *recycler) {
+  for (int size_class = 0; size_class < CLASS_COUNT; size_class++) {
+    for (pdvi_block *block; (block = recycler->spare[size_class]);) {
+      recycler->spare[size_class] = block->next;
+      count_out(recycler, size_class);
+      recycler->discard(block);
+      atomic_fetch_sub_explicit(&recycler->refs, 1, memory_order_relaxed); /* the owner's stays */
+    }
+  }
+}
+
+void pdvi_recycler_flush(pdvi_recycler *recycler) {
+  collect(recycler, NULL);
+  discard_spares(recycler);
+}
+
+void pdvi_recycler_close(pdvi_recycler *recycler) {
+  if (!recycler) return;
+  collect(recycler, &closed);
+  discard_spares(recycler);
+  release(recycler);
+}
+
+pdvi_block *pdvi_recycler_take(pdvi_recycler *recycler, size_t bytes) {
+  int size_class = class_of(bytes);
+  bool is_large = size_class >= FIRST_LARGE_CLASS;
+  /* Looking at the shared line costs less than a large block gone cold, but more than a small. */
+  if ((is_large || !recycler->spare[size_class]) &&
+      atomic_load_explicit(&recycler->returned, memory_order_relaxed))
+    collect(recycler, NULL);
+  pdvi_block *block = recycler->spare[size_class];
+  if (block) {
+    recycler->spare[size_class] = block->next;
+    count_out(recycler, size_class);
+  } else if (is_large && bytes <= recycler->limit &&
+             atomic_load_explicit(&recycler->large_bytes, memory_order_relaxed) >
+                 recycler->limit - bytes) {
+    /* The cache is full of sizes that are no longer asked for. */
+    discard_spares(recycler);
+  }
+  return block;
+}
+
+void pdvi_recycler_adopt(pdvi_recycler *recycler, pdvi_block *block, size_t bytes) {
+  *block = (pdvi_block){.home = recycler, .size_class = class_of(bytes)};
+  pdvi_ref(&recycler->refs);
+}
+
+static bool has_room(pdvi_recycler *recycler, int size_class) {
+  if (size_class < FIRST_LARGE_CLASS) return true;
+  size_t size = size_of(size_class);
+  size_t held = atomic_fetch_add_explicit(&recycler->large_bytes, size, memory_order_relaxed);
+  if (held + size <= recycler->limit) return true;
+  count_out(recycler, size_class);
+  return false;
+}
+
+void pdvi_recycler_give_back(pdvi_block *block) {
+  pdvi_recycler *recycler = block->home;
+  if (has_room(recycler, block->size_class)) {
+    block->next = atomic_load_explicit(&recycler->returned, memory_order_relaxed);
+    while (block->next != &closed)
+      if (atomic_compare_exchange_weak_explicit(&recycler->returned, &block->next, block,
+                                                memory_order_release, memory_order_relaxed))
+        return;
+  }
+  discard(block);
+}
+
+static void free_record(pdvi_block *block) { pdvi_free(block); }
+
+pdvi_recycler *pdvi_records_create(void) { return pdvi_recycler_create(free_record, RECORD_LIMIT); }
+
+void *pdvi_record_new(pdvi_recycler *records, size_t bytes) {
+  pdvi_block *block = pdvi_recycler_take(records, bytes);
+  if (!block) {
+    block = pdvi_allocate(pdvi_recycler_round(bytes));
+    if (!block) return NULL;
+    pdvi_recycler_adopt(records, block, bytes);
+  }
+  PDVI_ALLOW(block, bytes);
+  return block;
+}
+
+void pdvi_record_free(void *record) {
+  pdvi_block *block = record;
+  if (!block) return;
+  PDVI_FORBID(block + 1, size_of(block->size_class) - sizeof *block);
+  pdvi_recycler_give_back(block);
+}

@@ -1,0 +1,60 @@
+#include "base/wait.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+  SPINS_A_CLOCK_READ = 32,
+  /* A few round trips between cores; past that, a yield's cost is lost in the wait. */
+  SPIN_NANOSECONDS = 4 * 1000,
+  /* Waking a sleeper costs some 50 us, so that is at most a tenth of any wait that sleeps. */
+  YIELD_NANOSECONDS = 500 * 1000
+};
+
+pdvi_shared_bell pdvi_shared_bells[1 << PDVI_BELL_BITS];
+
+static int64_t time_waited(pdvi_waiter *waiter) {
+  int64_t now = pdvi_now();
+  if (!waiter->started) waiter->started = now;
+  return now - waiter->started;
+}
+
+static void sleep_on(pdvi_bell *bell, unsigned value, int64_t deadline) {
+  struct timespec until = {.tv_sec = deadline / PDVI_SECOND, .tv_nsec = deadline % PDVI_SECOND};
+  syscall(SYS_futex, bell, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == PDVI_NEVER ? NULL : &until,
+          NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline) {
+  switch (waiter->stage) {
+  case PDVI_SPINNING:
+    pdvi_relax();
+    if (++waiter->spins % SPINS_A_CLOCK_READ == 0 && time_waited(waiter) > SPIN_NANOSECONDS)
+      waiter->stage = PDVI_YIELDING;
+    break;
+  case PDVI_YIELDING:
+    if (time_waited(waiter) > YIELD_NANOSECONDS) waiter->stage = PDVI_SLEEPING;
+    if (waiter->stage == PDVI_YIELDING) sched_yield();
+    break;
+  case PDVI_SLEEPING:
+    /* Arming returns to the caller, which tests its condition once more before the sleep. */
+    if (waiter->armed) sleep_on(waiter->bell, waiter->armed, deadline);
+    waiter->armed = waiter->armed ? 0 : atomic_fetch_or(waiter->bell, 1U) | 1U;
+    break;
+  }
+}
+
+void pdvi_ring_sleepers(pdvi_bell *bell) {
+  unsigned value = atomic_load(bell);
+  /* Adding 1 clears the flag and counts the ring. Whoever loses this race leaves the wake to the
+   * winner. */
+  if (value & 1U && atomic_compare_exchange_strong(bell, &value, value + 1))
+    syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void pdvi_wake_all(void) {
+  for (int i = 0; i < PDVI_COUNT_OF(pdvi_shared_bells); i++) pdvi_ring(&pdvi_shared_bells[i].bell);
+}

@@ -1,0 +1,77 @@
+/* The one way the library waits: spin, then yield, then sleep.
+ *
+ *     pdvi_waiter waiter = pdvi_waiter_at(&word, crowded);
+ *     while (atomic_load(&word) != wanted) pdvi_waiter_pause(&waiter, deadline);
+ *
+ *     atomic_store(&word, wanted);
+ *     pdvi_wake(&word);
+ *
+ * The load and the store must be seq_cst: a sleeper sets its bell's flag and then reads the word,
+ * a waker sets the word and then reads the flag, and at least one must see the other's write. */
+#ifndef PDVI_BASE_WAIT_H
+#define PDVI_BASE_WAIT_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+/* A futex word. Bit 0 says that someone may be asleep; the rest count the rings. */
+typedef atomic_uint pdvi_bell;
+
+typedef struct pdvi_waiter {
+  pdvi_bell *bell;
+  int64_t started; /* 0 until the wait has lasted long enough to look at the clock */
+  unsigned spins;
+  unsigned armed; /* the bell's value to sleep on, or 0 */
+  enum { PDVI_SPINNING, PDVI_YIELDING, PDVI_SLEEPING } stage;
+} pdvi_waiter;
+
+/* Bells shared by address. A waker never touches the address itself, so the waiter may free it as
+ * soon as it sees the change. */
+enum { PDVI_BELL_BITS = 8 };
+typedef struct pdvi_shared_bell {
+  _Alignas(PDVI_CACHE_LINE) pdvi_bell bell;
+} pdvi_shared_bell;
+extern pdvi_shared_bell pdvi_shared_bells[1 << PDVI_BELL_BITS];
+
+static inline pdvi_bell *pdvi_bell_at(const void *address) {
+  uint64_t hash = (uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15);
+  return &pdvi_shared_bells[hash >> (64 - PDVI_BELL_BITS)].bell;
+}
+
+/* `crowded`: the awaited thread may need this core, so spinning would only hold it up. */
+static inline pdvi_waiter pdvi_waiter_on(pdvi_bell *bell, bool crowded) {
+  return (pdvi_waiter){.bell = bell, .stage = crowded ? PDVI_YIELDING : PDVI_SPINNING};
+}
+
+static inline pdvi_waiter pdvi_waiter_at(const void *address, bool crowded) {
+  return pdvi_waiter_on(pdvi_bell_at(address), crowded);
+}
+
+/* Passes a little time, or sleeps until a ring or `deadline`. It may return early. */
+void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline);
+
+void pdvi_ring_sleepers(pdvi_bell *bell);
+
+/* Makes no system call unless someone sleeps. */
+static inline void pdvi_ring(pdvi_bell *bell) {
+  if (atomic_load(bell) & 1U) pdvi_ring_sleepers(bell);
+}
+
+static inline void pdvi_wake(const void *address) { pdvi_ring(pdvi_bell_at(address)); }
+
+/* Wakes every waiter on any address. Cancellation is rare, so it uses this and keeps no list. */
+void pdvi_wake_all(void);
+
+static inline void pdvi_relax(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+#endif

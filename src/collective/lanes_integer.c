@@ -1,0 +1,115 @@
+/* The loops for integers and bools. */
+#include <string.h>
+
+#include "collective/lanes.h"
+#include "ops/casts.h"
+#include "ops/integer_formulas.h"
+
+__extension__ typedef __int128 exact;
+
+#define INTEGER_DTYPES(X)                                                                 \
+  X(PDV_INT8, int8_t)                                                                     \
+  X(PDV_INT16, int16_t) X(PDV_INT32, int32_t) X(PDV_INT64, int64_t) X(PDV_UINT8, uint8_t) \
+      X(PDV_UINT16, uint16_t) X(PDV_UINT32, uint32_t) X(PDV_UINT64, uint64_t)
+
+static bool is_signed(pdv_dtype dtype) { return PDV_DTYPE_BIT(dtype) & PDV_SIGNED_DTYPES; }
+
+static uint64_t most_of(pdv_dtype dtype) {
+  return UINT64_MAX >> (64 - 8 * pdv_dtype_size(dtype) + is_signed(dtype));
+}
+
+static exact widen(pdv_dtype dtype, uint64_t lane) {
+  return is_signed(dtype) ? (exact)(int64_t)lane : (exact)lane;
+}
+
+static uint64_t saturate(pdv_dtype dtype, double value) {
+  return is_signed(dtype) ? (uint64_t)pdvi_saturate_signed(value, (int64_t)most_of(dtype))
+                          : pdvi_saturate_unsigned(value, most_of(dtype));
+}
+
+#define PAIR(formula, sign, signed_lanes)                                                         \
+  static void pair_##formula##_##sign(int64_t count, void *out, void *also, const void *x,        \
+                                      const void *y) {                                            \
+    PDVI_INDEPENDENT for (int64_t i = 0; i < count; i++)((uint64_t *)out)[i] =                    \
+        pdvi_integer_##formula(signed_lanes, ((const uint64_t *)x)[i], ((const uint64_t *)y)[i]); \
+    if (also && also != out) memcpy(also, out, (size_t)count * sizeof(uint64_t));                 \
+  }
+PAIR(add, any, false)
+
+static void load(int64_t count, void *out, pdv_dtype dtype, const void *x, double scale) {
+  uint64_t *lanes = out;
+  switch (dtype) {
+#define LOAD(id, type)                                                             \
+  case id:                                                                         \
+    for (int64_t i = 0; i < count; i++) lanes[i] = (uint64_t)((const type *)x)[i]; \
+    break;
+    INTEGER_DTYPES(LOAD)
+  default:
+    for (int64_t i = 0; i < count; i++) lanes[i] = ((const uint8_t *)x)[i] != 0;
+  }
+  for (int64_t i = 0; scale != 1 && i < count; i++)
+    lanes[i] = saturate(dtype, (double)widen(dtype, lanes[i]) * scale);
+}
+
+/* A sum wraps in its own dtype before it is scaled. */
+static void store(int64_t count, void *out, void *also, pdv_dtype dtype, const void *x,
+                  double scale, double divisor) {
+  (void)divisor;
+  const uint64_t *lanes = x;
+  switch (dtype == PDV_BOOL ? PDV_UINT8 : dtype) {
+#define STORE(id, type)                                                                  \
+  case id:                                                                               \
+    for (int64_t i = 0; scale == 1 && i < count; i++) ((type *)out)[i] = (type)lanes[i]; \
+    for (int64_t i = 0; scale != 1 && i < count; i++)                                    \
+      ((type *)out)[i] = (type)saturate(dtype, (double)(type)lanes[i] * scale);          \
+    break;
+    INTEGER_DTYPES(STORE)
+  default: break;
+  }
+  if (also && also != out) memcpy(also, out, (size_t)count * pdv_dtype_size(dtype));
+}
+
+const pdvi_lanes pdvi_int64_lanes = {
+    sizeof(uint64_t), PDV_INT64, {[PDVI_PAIR_ADD] = pair_add_any}, load, store};
+const pdvi_lanes pdvi_uint64_lanes = {
+    sizeof(uint64_t), PDV_UINT64, {[PDVI_PAIR_ADD] = pair_add_any}, load, store};
+
+enum { BATCH = 256 };
+
+static void pair_exact(int64_t count, void *out, void *also, const void *x, const void *y) {
+  (void)also; /* no dtype is native, so these lanes never go straight to an output */
+  for (int64_t i = 0; i < count; i++)
+    ((exact *)out)[i] = ((const exact *)x)[i] + ((const exact *)y)[i];
+}
+
+static void load_exact(int64_t count, void *out, pdv_dtype dtype, const void *x, double scale) {
+  uint64_t lanes[BATCH];
+  for (int64_t done = 0; done < count; done += BATCH) {
+    int64_t now = count - done < BATCH ? count - done : BATCH;
+    load(now, lanes, dtype, (const char *)x + (size_t)done * pdv_dtype_size(dtype), scale);
+    for (int64_t i = 0; i < now; i++) ((exact *)out)[done + i] = widen(dtype, lanes[i]);
+  }
+}
+
+static uint64_t exact_mean(pdv_dtype dtype, exact sum, double scale, int64_t divisor) {
+  if (scale != 1) sum = (exact)fmax(-0x1p126, fmin((double)sum * scale, 0x1p126));
+  exact mean = sum == (int64_t)sum ? (int64_t)sum / divisor : sum / divisor;
+  exact most = most_of(dtype);
+  exact least = is_signed(dtype) ? -most - 1 : 0;
+  return (uint64_t)(mean > most ? most : mean < least ? least : mean);
+}
+
+static void store_exact(int64_t count, void *out, void *also, pdv_dtype dtype, const void *x,
+                        double scale, double divisor) {
+  uint64_t lanes[BATCH];
+  for (int64_t done = 0; done < count; done += BATCH) {
+    int64_t now = count - done < BATCH ? count - done : BATCH;
+    for (int64_t i = 0; i < now; i++)
+      lanes[i] = exact_mean(dtype, ((const exact *)x)[done + i], scale, (int64_t)divisor);
+    size_t offset = (size_t)done * pdv_dtype_size(dtype);
+    store(now, (char *)out + offset, also ? (char *)also + offset : NULL, dtype, lanes, 1, 1);
+  }
+}
+
+const pdvi_lanes pdvi_exact_lanes = {
+    sizeof(exact), PDV_NO_DTYPE, {[PDVI_PAIR_ADD] = pair_exact}, load_exact, store_exact};

@@ -1,0 +1,37 @@
+/* Per-replica callbacks. One travels to the replicas as an op with no inputs, so wrapping devices
+ * forward it like any other, and it takes its turn among the other ops. */
+#include <pardev/parallel.h>
+
+#include "base/error.h"
+#include "runtime/job.h"
+#include "runtime/scope.h"
+
+static const pdvi_op run_op = {.def = {.size = sizeof(pdv_op_def),
+                                       .name = "run",
+                                       .summary = "Runs a callback on each replica",
+                                       .flags = PDV_OP_STATEFUL | PDV_OP_COLLECTIVE,
+                                       .dtypes = UINT32_MAX},
+                               .role = PDVI_RUNS_CALLBACK};
+
+static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callback) {
+  if (!device || !callback->run)
+    return pdvi_null_argument("pdv_parallel_run", "device or callback");
+  if (limit && limit->within)
+    return pdv_error_new(PDV_FAILED_PRECONDITION,
+                         "pdv_parallel_run: a replica's or a device's scope cannot start a run");
+  pdv_scope *scope = limit ? pdvi_scope_nest_on(limit, device) : pdv_scope_open(device);
+  pdvi_request request = {.op = &run_op, .name = run_op.def.name, .callback = callback};
+  pdv_error *error = pdvi_execute(scope, &request);
+  return pdvi_error_first(error, pdv_scope_close(scope));
+}
+
+pdv_error *pdv_parallel_run(pdv_device *device, pdv_replica_fn *callback, void *arg,
+                            const pdv_run_options *options) {
+  pdv_run_options chosen;
+  pdv_error *error = pdvi_read_sized(__func__, options, &chosen, sizeof chosen);
+  if (error) return error;
+  pdvi_callback wrapped = {callback, arg, chosen.release};
+  error = run(device, chosen.limit, &wrapped);
+  if (wrapped.release) wrapped.release(arg);
+  return error;
+}

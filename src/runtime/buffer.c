@@ -1,0 +1,116 @@
+#include "runtime/buffer.h"
+
+#include "base/error.h"
+#include "runtime/context.h"
+#include "runtime/executor.h"
+#include "runtime/fence.h"
+#include "runtime/queue.h"
+
+static void log_memory(const pdvi_buffer *buffer, pdv_event_kind kind) {
+  pdv_device *device = buffer->device;
+  if (!pdvi_events_wanted(&device->context->events, kind)) return;
+  pdv_event event = {
+      .kind = kind, .replica = -1, .device = device->full_name.text, .bytes = buffer->bytes};
+  pdvi_events_send(&device->context->events, event, "%s %zu bytes on %s",
+                   kind == PDV_EVENT_FREE ? "free" : "allocate", buffer->bytes,
+                   device->short_name.text);
+}
+
+static size_t capacity_of(const pdvi_buffer *buffer) { return pdvi_recycler_round(buffer->bytes); }
+
+void pdvi_buffer_discard(pdvi_block *block) {
+  pdvi_buffer *buffer = (pdvi_buffer *)block;
+  pdv_device *device = buffer->device;
+  pdvi_fence_retire(buffer);
+  if (pdvi_device_has_host_memory(device)) PDVI_ALLOW(buffer->data, capacity_of(buffer));
+  device->table.free(device->state, buffer->data, capacity_of(buffer));
+  pdvi_device_count(device, PDV_COUNT_BYTES_HELD, -(int64_t)capacity_of(buffer));
+  pdvi_free(buffer);
+}
+
+void pdvi_buffer_release(pdvi_buffer *buffer) {
+  if (buffer->is_borrowed) {
+    pdvi_fence_retire(buffer);
+    if (buffer->release) buffer->release(buffer->release_arg);
+    pdvi_record_free(buffer);
+    return;
+  }
+  log_memory(buffer, PDV_EVENT_FREE);
+  if (pdvi_device_has_host_memory(buffer->device)) PDVI_FORBID(buffer->data, capacity_of(buffer));
+  /* It keeps its fences, so its next user waits on the device and the host never does. */
+  pdvi_recycler_give_back(&buffer->block);
+}
+
+static pdv_error *make_buffer(pdvi_queue *queue, size_t bytes, pdvi_buffer **out_buffer) {
+  pdv_device *device = queue->device;
+  pdvi_buffer *buffer = pdvi_allocate(sizeof *buffer);
+  if (!buffer) return pdvi_out_of_memory();
+  *buffer = (pdvi_buffer){.device = device};
+  size_t capacity = pdvi_recycler_round(bytes);
+  pdv_error *error = device->table.allocate(device->state, capacity, &buffer->data);
+  if (error) {
+    pdv_error_release(error);
+    pdvi_recycler_flush(queue->memory);
+    error = device->table.allocate(device->state, capacity, &buffer->data);
+  }
+  if (error) {
+    pdvi_free(buffer);
+    return error;
+  }
+  pdvi_device_count(device, PDV_COUNT_ALLOCATIONS, 1);
+  pdvi_device_count(device, PDV_COUNT_BYTES_HELD, (int64_t)capacity);
+  pdvi_recycler_adopt(queue->memory, &buffer->block, bytes);
+  *out_buffer = buffer;
+  return NULL;
+}
+
+static void hold_buffer(pdv_tensor *tensor, pdvi_buffer *buffer) {
+  tensor->buffer = buffer;
+  tensor->array.data = buffer->data;
+  tensor->storage = PDVI_HOLDS_BUFFER;
+}
+
+pdv_error *pdvi_tensor_allocate_buffer(pdv_executor *executor, pdv_tensor *tensor) {
+  size_t bytes = pdvi_tensor_bytes(tensor);
+  pdvi_queue *queue = NULL;
+  pdv_error *error = pdvi_queue_for(executor, tensor->device, &queue);
+  if (error) return error;
+  pdvi_buffer *buffer = (pdvi_buffer *)pdvi_recycler_take(queue->memory, bytes);
+  if (!buffer && (error = make_buffer(queue, bytes, &buffer))) return error;
+  buffer->bytes = bytes;
+  if (pdvi_device_has_host_memory(tensor->device)) PDVI_ALLOW(buffer->data, bytes);
+  hold_buffer(tensor, buffer);
+  log_memory(buffer, PDV_EVENT_ALLOCATE);
+  return pdvi_fence_before(queue, tensor, PDVI_WRITE);
+}
+
+pdv_error *pdvi_tensor_allocate(pdv_executor *executor, pdv_tensor *tensor) {
+  size_t bytes = pdvi_tensor_bytes(tensor);
+  /* A log of memory should show small tensors too. */
+  bool fits = bytes <= PDVI_INLINE_BYTES && pdvi_device_has_host_memory(tensor->device) &&
+              !pdvi_events_wanted(&executor->context->events, PDV_EVENT_ALLOCATE);
+  if (bytes && !fits) return pdvi_tensor_allocate_buffer(executor, tensor);
+  tensor->array.data = tensor->bytes;
+  tensor->storage = PDVI_HOLDS_INLINE;
+  return NULL;
+}
+
+pdv_error *pdvi_tensor_adopt(pdv_executor *executor, pdv_tensor *tensor, const void *data,
+                             pdv_release_fn *release, void *arg) {
+  pdvi_buffer *buffer = pdvi_record_new(executor->records, sizeof *buffer);
+  if (!buffer) return pdvi_out_of_memory();
+  *buffer = (pdvi_buffer){.block = buffer->block,
+                          .device = tensor->device,
+                          .data = data ? (void *)data : tensor->bytes,
+                          .bytes = pdvi_tensor_bytes(tensor),
+                          .is_borrowed = true,
+                          .release = release,
+                          .release_arg = arg};
+  hold_buffer(tensor, buffer);
+  return NULL;
+}
+
+pdvi_buffer *pdvi_tensor_buffer(const pdv_tensor *tensor) {
+  if (tensor->storage == PDVI_HOLDS_SHARE) tensor = tensor->owner;
+  return tensor->storage == PDVI_HOLDS_BUFFER ? tensor->buffer : NULL;
+}

@@ -1,0 +1,114 @@
+#include "runtime/context.h"
+
+#include "base/error.h"
+#include "runtime/async.h"
+#include "runtime/device.h"
+#include "runtime/executor.h"
+
+enum { DEFAULT_KERNEL_STATES = 256, DEFAULT_CACHE_BYTES = 256 << 20 };
+enum { DEFAULT_COLLECTIVE_SECONDS = 300, DEFAULT_STALL_SECONDS = 60 };
+
+const char *pdv_version(void) { return PDV_VERSION; }
+
+static const char *bad_option(const pdv_context_options *options) {
+  if (options->cpu_count < 0 || options->cpu_count > PDV_MAX_REPLICAS)
+    return "cpu_count is outside 0 to 1024";
+  if ((unsigned)options->cpu_layout > PDV_CPU_UNPINNED) return "cpu_layout is not a layout";
+  if ((unsigned)options->copy_policy > PDV_COPY_SILENT_FOR_INT32)
+    return "copy_policy is not a policy";
+  if (!(options->collective_seconds >= 0)) return "collective_seconds is negative or NaN";
+  if (!(options->stall_seconds >= 0)) return "stall_seconds is negative or NaN";
+  if (options->kernel_cache_entries < 0) return "kernel_cache_entries is negative";
+  return NULL;
+}
+
+pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn *handler,
+                            pdv_context **out_context) {
+  pdv_context_options chosen;
+  pdv_error *error = pdvi_read_sized("pdv_context_create", options, &chosen, sizeof chosen);
+  if (error) return error;
+  const char *problem = bad_option(&chosen);
+  if (problem) return pdv_error_new(PDV_INVALID_ARGUMENT, "pdv_context_create: %s", problem);
+  if (chosen.collective_seconds == 0) chosen.collective_seconds = DEFAULT_COLLECTIVE_SECONDS;
+  if (chosen.stall_seconds == 0) chosen.stall_seconds = DEFAULT_STALL_SECONDS;
+  if (!chosen.kernel_cache_entries) chosen.kernel_cache_entries = DEFAULT_KERNEL_STATES;
+  if (!chosen.memory_cache_bytes) chosen.memory_cache_bytes = DEFAULT_CACHE_BYTES;
+
+  pdv_context *context = pdvi_allocate_zeroed(sizeof *context);
+  if (!context) return pdvi_out_of_memory();
+  context->options = chosen;
+  context->handler = handler;
+  atomic_init(&context->refs, 1);
+  pdvi_events_init(&context->events, &chosen);
+  pthread_mutex_init(&context->lock, NULL);
+  pthread_mutex_init(&context->failure_lock, NULL);
+  *out_context = context;
+  return NULL;
+}
+
+void pdvi_context_release(pdv_context *context) {
+  if (!pdvi_unref(&context->refs)) return;
+  pdvi_registry_destroy(&context->registry);
+  pthread_mutex_destroy(&context->lock);
+  pthread_mutex_destroy(&context->failure_lock);
+  pdvi_free(context);
+}
+
+pdv_device *pdvi_context_retain_host(pdv_context *context) {
+  pthread_mutex_lock(&context->lock);
+  pdv_device *host = pdv_device_retain(context->host);
+  pthread_mutex_unlock(&context->lock);
+  return host;
+}
+
+pdv_error *pdvi_context_closed_error(void) {
+  return pdv_error_new(PDV_FAILED_PRECONDITION, "the context is closed");
+}
+
+pdv_error *pdv_context_wait(pdv_context *context, pdv_scope *limit) {
+  if (!context) return pdvi_null_argument(__func__, "context");
+  pdv_error *error = pdvi_async_check_may_wait(__func__);
+  if (error) return error;
+  /* Errors are taken only once every wait has succeeded, so a deadline loses none. */
+  for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));)
+    if (!error) error = pdvi_async_drain(at, limit);
+  if (error) return pdvi_error_locate(error, __func__, NULL, -1);
+  for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));)
+    error = pdvi_error_first(error, pdvi_async_take_error(at));
+  return error;
+}
+
+void pdv_context_clear_caches(pdv_context *context) {
+  if (!context) return;
+  pthread_mutex_lock(&context->lock);
+  pdvi_placement_forget(&context->placements);
+  pthread_mutex_unlock(&context->lock);
+  atomic_fetch_add(&context->cache_generation, 1);
+  pdvi_executors_tidy(context);
+}
+
+static void release_devices(pdv_context *context) {
+  pthread_mutex_lock(&context->lock);
+  pdv_device **devices = context->devices;
+  int count = context->device_count;
+  context->devices = NULL;
+  context->device_count = 0;
+  context->host = NULL;
+  pdvi_placement_forget(&context->placements);
+  pthread_mutex_unlock(&context->lock);
+  while (count--) pdv_device_release(devices[count]);
+  pdvi_free(devices);
+}
+
+pdv_error *pdv_context_close(pdv_context *context) {
+  if (!context) return NULL;
+  pthread_mutex_lock(&context->lock);
+  atomic_store(&context->closed, true);
+  pthread_mutex_unlock(&context->lock);
+  pdv_error *error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
+  pdvi_executors_end(context);
+  release_devices(context);
+  pdvi_events_close(&context->events);
+  pdvi_context_release(context);
+  return error;
+}

@@ -1,0 +1,56 @@
+#ifndef PDVI_RUNTIME_CONTEXT_H
+#define PDVI_RUNTIME_CONTEXT_H
+
+#include <pthread.h>
+
+#include <pardev/context.h>
+
+#include "base/memory.h"
+#include "base/refs.h"
+#include "runtime/placement.h"
+#include "runtime/registry.h"
+#include "trace/events.h"
+
+/* The op handler: it sets the device of the job's root call. */
+typedef pdv_error *pdvi_handler_fn(pdvi_job *job);
+
+struct pdv_context {
+  pdv_context_options options; /* with the defaults filled in */
+  pdvi_handler_fn *handler;
+  pdv_device *host; /* the first device; NULL once closed */
+  atomic_bool closed;
+  atomic_uint cache_generation; /* an executor that has not seen it tidies its queues */
+  pdvi_registry registry;
+  pdvi_events events;
+
+  /* The user's, and one for each device and executor: what outlives the close can still use the
+   * locks and the registry. */
+  _Alignas(PDVI_CACHE_LINE) pdvi_refs refs;
+  atomic_uint_fast64_t update_clock; /* orders assignments against failures */
+
+  /* Guards what follows, and writes to the registry. No user code runs under it. */
+  pthread_mutex_t lock;
+  pdv_device **devices;
+  int device_count;
+  int device_capacity;
+  pdv_executor *threaded; /* every executor whose thread has not been joined */
+  pdv_executor *idle;     /* sync executors that no scope is using */
+  uint64_t executors_started;
+  pdvi_placement_cache placements;
+
+  /* Guards errors that several threads may set. Only failures take it. */
+  pthread_mutex_t failure_lock;
+};
+
+/* A context with no device and no op. */
+pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn *handler,
+                            pdv_context **out_context);
+
+void pdvi_context_release(pdv_context *context);
+
+/* A new reference to the host CPU; NULL once the context is closed. */
+pdv_device *pdvi_context_retain_host(pdv_context *context);
+
+pdv_error *pdvi_context_closed_error(void);
+
+#endif

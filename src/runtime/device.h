@@ -1,0 +1,59 @@
+#ifndef PDVI_RUNTIME_DEVICE_H
+#define PDVI_RUNTIME_DEVICE_H
+
+#include <pthread.h>
+
+#include <pardev/device.h>
+
+#include "base/memory.h"
+#include "base/refs.h"
+#include "runtime/name.h"
+
+enum { PDVI_COUNTERS = PDV_COUNT_PLACEMENTS + 1 };
+
+struct pdv_device {
+  pdv_context *context;
+  void *state;
+  pdv_device **components;
+  int component_count;
+  int replica_count;
+  int depth;     /* levels of wrapping devices, this one included */
+  int type_id;   /* see pdvi_registry_type_id */
+  bool has_team; /* it, or a device beneath it, fans out */
+  bool is_host;
+  atomic_bool removed;
+  pdv_device_table table;
+  pdvi_name name;
+  pdvi_name_text full_name;
+  pdvi_name_text short_name;
+  char *description;
+
+  /* Written all the time, so kept off the lines that every op reads. */
+  _Alignas(PDVI_CACHE_LINE) pdvi_refs refs;
+  atomic_int_fast64_t counters[PDVI_COUNTERS];
+  pthread_mutex_t fence_lock; /* guards the fences of the device's buffers */
+};
+
+static inline bool pdvi_device_is_custom(const pdv_device *device) { return device->table.execute; }
+
+static inline bool pdvi_device_has_host_memory(const pdv_device *device) {
+  return device->table.flags & PDV_DEVICE_HOST_MEMORY;
+}
+
+static inline void pdvi_device_count(pdv_device *device, pdv_counter counter, int64_t amount) {
+  atomic_fetch_add_explicit(&device->counters[counter], amount, memory_order_relaxed);
+}
+
+/* Whether `inner` lies beneath `outer`, at any depth. */
+bool pdvi_device_wraps(const pdv_device *outer, const pdv_device *inner);
+
+/* The first match, or NULL. The caller holds the context's lock. */
+pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *pattern);
+
+/* Like pdv_context_select_devices, into an array that the caller frees with pdvi_devices_release.
+ */
+pdv_error *pdvi_devices_select(pdv_context *context, const char *spec, pdv_device ***out_devices,
+                               int *out_count);
+void pdvi_devices_release(pdv_device **devices, int count);
+
+#endif

@@ -1,0 +1,161 @@
+/* Listing devices, and finding them by name, pattern or spec. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/context.h"
+#include "runtime/device.h"
+
+int pdv_context_device_count(pdv_context *context) {
+  if (!context) return 0;
+  pthread_mutex_lock(&context->lock);
+  int count = context->device_count;
+  pthread_mutex_unlock(&context->lock);
+  return count;
+}
+
+pdv_device *pdv_context_device(pdv_context *context, int index) {
+  if (!context) return NULL;
+  pthread_mutex_lock(&context->lock);
+  pdv_device *device = index >= 0 && index < context->device_count ? context->devices[index] : NULL;
+  pthread_mutex_unlock(&context->lock);
+  return device;
+}
+
+pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *pattern) {
+  for (int i = 0; i < context->device_count; i++)
+    if (pdvi_name_matches(pattern, &context->devices[i]->name)) return context->devices[i];
+  return NULL;
+}
+
+static pdv_error *no_match(const pdv_context *context, const char *pattern) {
+  char known[256];
+  pdvi_text text = pdvi_text_in(known, sizeof known);
+  for (int i = 0; i < context->device_count; i++)
+    pdvi_text_add(&text, "%s%s", i ? ", " : "", context->devices[i]->short_name.text);
+  return pdv_error_new(PDV_NOT_FOUND, "no device matches \"%s\"; the devices are %s", pattern,
+                       known);
+}
+
+pdv_error *pdv_context_find_device(pdv_context *context, const char *pattern,
+                                   pdv_device **out_device) {
+  if (out_device) *out_device = NULL;
+  if (!context || !pattern || !out_device)
+    return pdvi_null_argument(__func__, "context, pattern or out_device");
+  pdvi_name name;
+  pdv_error *error = pdvi_name_parse(pattern, &name);
+  if (error) return error;
+  pthread_mutex_lock(&context->lock);
+  *out_device = pdvi_device_match(context, &name);
+  if (!*out_device) error = no_match(context, pattern);
+  pthread_mutex_unlock(&context->lock);
+  return error;
+}
+
+typedef struct selection {
+  const pdv_context *context;
+  pdv_device **devices;
+  int count;
+} selection;
+
+static pdv_error *select_matches(selection *chosen, const pdvi_name *pattern, const char *item) {
+  const pdv_context *context = chosen->context;
+  int before = chosen->count;
+  for (int i = 0; i < context->device_count; i++) {
+    pdv_device *device = context->devices[i];
+    /* A pattern with no type means hardware; a wrapping device would repeat what it wraps. */
+    if (!pdvi_name_matches(pattern, &device->name) || (!pattern->type[0] && device->depth))
+      continue;
+    if (chosen->count == PDV_MAX_REPLICAS)
+      return pdv_error_new(PDV_INVALID_ARGUMENT, "the list names more than the limit of %d devices",
+                           PDV_MAX_REPLICAS);
+    chosen->devices[chosen->count++] = pdv_device_retain(device);
+    if (pattern->id != PDVI_UNSET) break;
+  }
+  return chosen->count > before ? NULL : no_match(context, item);
+}
+
+/* A name, a pattern, or a name and "-LAST". */
+static pdv_error *select_item(selection *chosen, char *item) {
+  char *dash = strrchr(item, '-');
+  bool is_range = dash && dash[1] && !dash[1 + strspn(dash + 1, "0123456789")] && dash > item &&
+                  dash[-1] >= '0' && dash[-1] <= '9';
+  pdvi_name pattern;
+  if (is_range) *dash = '\0';
+  pdv_error *error = pdvi_name_parse(item, &pattern);
+  if (is_range) *dash = '-';
+  if (error || !is_range) return error ? error : select_matches(chosen, &pattern, item);
+
+  long last = strtol(dash + 1, NULL, 10);
+  if (pattern.id == PDVI_UNSET || last < pattern.id || last >= INT32_MAX)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "\"%s\" is not a range, such as cpu:0-3", item);
+  for (; !error && pattern.id <= last; pattern.id++) error = select_matches(chosen, &pattern, item);
+  return error;
+}
+
+static pdv_error *select_auto(selection *chosen) {
+  pdvi_name pattern = pdvi_local_task;
+  memcpy(pattern.type, "GPU", sizeof "GPU");
+  if (!pdvi_device_match(chosen->context, &pattern)) memcpy(pattern.type, "CPU", sizeof "CPU");
+  return select_matches(chosen, &pattern, "auto");
+}
+
+static char *trim(char *text) {
+  text += strspn(text, " \t");
+  for (char *end = text + strlen(text); end > text && strchr(" \t", end[-1]);) *--end = '\0';
+  return text;
+}
+
+static pdv_error *select_list(selection *chosen, char *list, const char *spec) {
+  pdv_error *error = NULL;
+  for (char *item; !error && (item = strsep(&list, ","));) {
+    item = trim(item);
+    if (!*item)
+      error = pdv_error_new(PDV_INVALID_ARGUMENT, "the device list \"%.200s\" has an empty entry",
+                            spec);
+    else
+      error = strcmp(item, "auto") == 0 ? select_auto(chosen) : select_item(chosen, item);
+  }
+  return error;
+}
+
+pdv_error *pdvi_devices_select(pdv_context *context, const char *spec, pdv_device ***out_devices,
+                               int *out_count) {
+  selection chosen = {context, pdvi_allocate(PDV_MAX_REPLICAS * sizeof(pdv_device *)), 0};
+  char *list = pdvi_copy_string(spec);
+  pdv_error *error = chosen.devices && list ? NULL : pdvi_out_of_memory();
+  if (!error) {
+    pthread_mutex_lock(&context->lock);
+    error = select_list(&chosen, list, spec);
+    pthread_mutex_unlock(&context->lock);
+  }
+  pdvi_free(list);
+  if (error) {
+    pdvi_devices_release(chosen.devices, chosen.count);
+    return error;
+  }
+  *out_devices = chosen.devices;
+  *out_count = chosen.count;
+  return NULL;
+}
+
+pdv_error *pdv_context_select_devices(pdv_context *context, const char *spec,
+                                      pdv_device **out_devices, int capacity, int *out_count) {
+  if (out_count) *out_count = 0;
+  if (!context || !spec || !out_devices || !out_count)
+    return pdvi_null_argument(__func__, "context, spec, out_devices or out_count");
+  pdv_device **devices = NULL;
+  int count = 0;
+  pdv_error *error = pdvi_devices_select(context, spec, &devices, &count);
+  if (error) return error;
+  if (count > capacity) {
+    error = pdv_error_new(PDV_INVALID_ARGUMENT, "\"%.200s\" names %d devices, but capacity is %d",
+                          spec, count, capacity);
+  } else {
+    memcpy(out_devices, devices, (size_t)count * sizeof(pdv_device *));
+    *out_count = count;
+  }
+  pdvi_devices_release(devices, count);
+  return error;
+}

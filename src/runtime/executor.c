@@ -1,0 +1,259 @@
+#include "runtime/executor.h"
+
+#include "base/error.h"
+#include "base/thread.h"
+#include "runtime/context.h"
+#include "runtime/job.h"
+#include "runtime/queue.h"
+
+/* RUNNING: the thread, or a caller that claimed the executor, is using it. Setting it acquires, and
+ * clearing it releases, all that belongs to whoever runs the executor. */
+enum { RUNNING = 1, CLOSED = 2, FLAGS = RUNNING | CLOSED };
+
+/* After async work the thread leaves the inbox alone for this many pauses, some 2 us, so that a
+ * busy producer keeps that cache line and the next batch is larger. */
+enum { GATHERING_PAUSES = 64 };
+
+static _Thread_local pdv_executor *this_thread;
+
+pdv_executor *pdvi_thread_executor(void) { return this_thread; }
+
+bool pdvi_on_library_thread(void) { return this_thread || pdvi_in_done_callback(); }
+
+static pdv_executor *new_executor(pdv_context *context) {
+  pdv_executor *executor = pdvi_allocate(sizeof *executor);
+  pdvi_recycler *records = pdvi_records_create();
+  if (!executor || !records) {
+    pdvi_recycler_close(records);
+    pdvi_free(executor);
+    return NULL;
+  }
+  *executor = (pdv_executor){.context = context,
+                             .records = records,
+                             .cpu = -1,
+                             .cache_generation = atomic_load(&context->cache_generation),
+                             .refs = 1};
+  pdvi_ref(&context->refs);
+  return executor;
+}
+
+void pdvi_executor_release(pdv_executor *executor) {
+  if (!executor || !pdvi_unref(&executor->refs)) return;
+  pdvi_queues_close(executor);
+  pdvi_recycler_close(executor->records);
+  pdv_error_release(executor->error);
+  pdvi_context_release(executor->context);
+  pdvi_free(executor);
+}
+
+static pdv_call *calls_in(uintptr_t inbox) {
+  return (pdv_call *)(inbox & ~(uintptr_t)FLAGS); // NOLINT(performance-no-int-to-ptr): tagged
+}
+
+bool pdvi_executor_post(pdv_executor *executor, pdv_call *call) {
+  /* Guessing that it is idle saves fetching the line twice, once to read and once to write. */
+  uintptr_t inbox = 0;
+  do {
+    if (inbox & CLOSED) return false;
+    call->next = calls_in(inbox);
+  } while (
+      !atomic_compare_exchange_weak(&executor->inbox, &inbox, (uintptr_t)call | (inbox & RUNNING)));
+  pdvi_ring(&executor->bell);
+  return true;
+}
+
+bool pdvi_executor_claim(pdv_executor *executor) {
+  uintptr_t idle = 0;
+  return atomic_compare_exchange_strong(&executor->inbox, &idle, RUNNING);
+}
+
+void pdvi_executor_give_up(pdv_executor *executor) {
+  if (atomic_fetch_sub(&executor->inbox, RUNNING) != RUNNING) pdvi_ring(&executor->bell);
+}
+
+void pdvi_executor_close_inbox(pdv_executor *executor) {
+  atomic_fetch_or(&executor->inbox, CLOSED);
+  pdvi_ring(&executor->bell);
+}
+
+/* Blocks until there are calls, and returns them oldest first with RUNNING set; or NULL, once the
+ * inbox is closed and empty. */
+static pdv_call *take_calls(pdv_executor *executor, bool crowded) {
+  pdvi_waiter waiter = pdvi_waiter_on(&executor->bell, crowded);
+  for (;;) {
+    uintptr_t inbox = atomic_load(&executor->inbox);
+    if (!inbox || inbox & RUNNING) {
+      pdvi_waiter_pause(&waiter, PDVI_NEVER);
+      continue;
+    }
+    __builtin_prefetch(calls_in(inbox), 1);
+    if (!atomic_compare_exchange_weak(&executor->inbox, &inbox, (inbox & CLOSED) | RUNNING))
+      continue;
+    pdv_call *oldest = NULL;
+    for (pdv_call *call = calls_in(inbox), *next; call; oldest = call, call = next) {
+      next = call->next;
+      call->next = oldest;
+    }
+    return oldest;
+  }
+}
+
+static void place_thread(pdv_executor *executor) {
+  const pdv_device *device = executor->serves;
+  while (device && !device->table.bind_thread && device->component_count == 1)
+    device = device->components[0];
+  if (device && device->table.bind_thread) device->table.bind_thread(device->state);
+  if (sched_getaffinity(0, sizeof executor->affinity, &executor->affinity))
+    CPU_ZERO(&executor->affinity);
+  pthread_setname_np(pthread_self(), executor->serves ? "pardev-replica" : "pardev-async");
+  atomic_store(&executor->started, true);
+  pdvi_wake(&executor->started);
+}
+
+static void *serve(void *arg) {
+  pdv_executor *executor = this_thread = arg;
+  place_thread(executor);
+  bool crowded = true;
+  for (pdv_call *call; (call = take_calls(executor, crowded));) {
+    int cpu = sched_getcpu();
+    if (atomic_load_explicit(&executor->cpu, memory_order_relaxed) != cpu)
+      atomic_store_explicit(&executor->cpu, cpu, memory_order_relaxed);
+    bool was_async = false;
+    for (pdv_call *next; call; call = next) {
+      next = call->next;
+      crowded = call->poster_cpu == cpu;
+      was_async = call->job->reporter;
+      pdvi_call_serve(call);
+    }
+    atomic_fetch_sub(&executor->inbox, RUNNING);
+    crowded |= atomic_load_explicit(&executor->crowded, memory_order_relaxed);
+    for (int i = 0; was_async && !crowded && i < GATHERING_PAUSES; i++) pdvi_relax();
+  }
+  pdvi_queues_close(executor);
+  atomic_store(&executor->ended, true);
+  pdvi_executor_release(executor);
+  return NULL;
+}
+
+/* Takes `executor` off the context's list, or with NULL any whose thread has ended. Whoever does
+ * so gets the list's reference, and must join or detach the thread. */
+static pdv_executor *delist(pdv_context *context, const pdv_executor *executor) {
+  pthread_mutex_lock(&context->lock);
+  pdv_executor **link = &context->threaded;
+  while (*link && !(executor ? *link == executor : atomic_load(&(*link)->ended)))
+    link = &(*link)->next;
+  pdv_executor *found = *link;
+  if (found) *link = found->next;
+  pthread_mutex_unlock(&context->lock);
+  return found;
+}
+
+static void join(pdv_executor *delisted) {
+  if (!delisted) return;
+  pthread_join(delisted->thread, NULL);
+  pdvi_executor_release(delisted);
+}
+
+pdv_error *pdvi_executor_start(pdv_context *context, pdv_device *serves, size_t stack_bytes,
+                               pdv_executor **out_executor) {
+  for (pdv_executor *ended; (ended = delist(context, NULL));) join(ended);
+  pdv_executor *executor = new_executor(context);
+  if (!executor) return pdvi_out_of_memory();
+  executor->serves = serves;
+  atomic_init(&executor->refs, 3); /* the caller's, the thread's and the list's */
+
+  pthread_mutex_lock(&context->lock);
+  pdv_error *error = atomic_load(&context->closed)
+                         ? pdvi_context_closed_error()
+                         : pdvi_thread_start(serve, executor, stack_bytes, &executor->thread);
+  if (!error) {
+    executor->id = context->executors_started++;
+    executor->next = context->threaded;
+    context->threaded = executor;
+  }
+  pthread_mutex_unlock(&context->lock);
+  if (error) {
+    atomic_init(&executor->refs, 1);
+    pdvi_executor_release(executor);
+    return error;
+  }
+  *out_executor = executor;
+  return NULL;
+}
+
+void pdvi_executor_await_start(pdv_executor *executor) {
+  pdvi_waiter waiter = pdvi_waiter_at(&executor->started, true);
+  while (!atomic_load(&executor->started)) pdvi_waiter_pause(&waiter, PDVI_NEVER);
+}
+
+void pdvi_executor_stop(pdv_executor *executor) {
+  pdvi_executor_close_inbox(executor);
+  if (!pdvi_on_library_thread()) join(delist(executor->context, executor));
+}
+
+pdv_executor *pdvi_executor_borrow(pdv_context *context) {
+  pthread_mutex_lock(&context->lock);
+  pdv_executor *executor = context->idle;
+  if (executor) context->idle = executor->next;
+  pthread_mutex_unlock(&context->lock);
+  return executor ? executor : new_executor(context);
+}
+
+void pdvi_executor_return(pdv_executor *executor) {
+  pdv_context *context = executor->context;
+  if (executor->cache_generation != atomic_load(&context->cache_generation))
+    pdvi_queues_tidy(executor);
+  pthread_mutex_lock(&context->lock);
+  bool keep = !atomic_load(&context->closed);
+  if (keep) {
+    executor->next = context->idle;
+    context->idle = executor;
+  }
+  pthread_mutex_unlock(&context->lock);
+  if (!keep) pdvi_executor_release(executor);
+}
+
+pdv_executor *pdvi_executor_next(pdv_context *context, pdv_executor *previous) {
+  pthread_mutex_lock(&context->lock);
+  pdv_executor *next = context->threaded;
+  while (previous && next && next->id >= previous->id) next = next->next;
+  if (next) pdvi_ref(&next->refs);
+  pthread_mutex_unlock(&context->lock);
+  pdvi_executor_release(previous);
+  return next;
+}
+
+/* Each goes back to the context, which tidies it or, once closed, releases it. */
+static void cycle_idle(pdv_context *context) {
+  pthread_mutex_lock(&context->lock);
+  pdv_executor *executor = context->idle;
+  context->idle = NULL;
+  pthread_mutex_unlock(&context->lock);
+  for (pdv_executor *next; executor; executor = next) {
+    next = executor->next;
+    pdvi_executor_return(executor);
+  }
+}
+
+void pdvi_executors_tidy(pdv_context *context) {
+  cycle_idle(context);
+  for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));) {
+    if (!pdvi_executor_claim(at)) continue;
+    pdvi_queues_tidy(at);
+    pdvi_executor_give_up(at);
+  }
+}
+
+void pdvi_executors_end(pdv_context *context) {
+  for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));)
+    pdvi_executor_close_inbox(at);
+  for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));) {
+    if (!pdvi_on_library_thread()) {
+      join(delist(context, at));
+    } else if (delist(context, at)) {
+      pthread_detach(at->thread);
+      pdvi_executor_release(at);
+    }
+  }
+  cycle_idle(context);
+}

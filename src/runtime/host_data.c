@@ -1,0 +1,182 @@
+#include "runtime/host_data.h"
+
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/buffer.h"
+#include "runtime/context.h"
+#include "runtime/executor.h"
+#include "runtime/scope.h"
+#include "runtime/transfer.h"
+#include "runtime/variable.h"
+
+/* A tensor with a shape and no memory, on the scope's device if that has memory, else the host. */
+static pdv_error *new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                            const void *data, pdv_tensor **out_tensor) {
+  bool is_plain = scope->device && !pdvi_device_is_custom(scope->device);
+  pdv_device *host = is_plain ? NULL : pdvi_context_retain_host(scope->context);
+  if (!is_plain && !host) return pdvi_context_closed_error();
+  *out_tensor = pdvi_tensor_new(scope->runner->records, is_plain ? scope->device : host, dtype, 0);
+  pdv_device_release(host);
+  if (!*out_tensor) return pdvi_out_of_memory();
+  pdv_error *error = pdvi_tensor_set_shape(*out_tensor, rank, dims);
+  if (!error && !data && (*out_tensor)->array.count)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "data is NULL");
+  return error;
+}
+
+pdv_tensor *pdv_constant(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                         const void *data) {
+  pdv_error *error = pdvi_scope_check(scope);
+  if (error) return pdv_scope_fail(scope, error);
+  pdv_tensor *tensor = NULL;
+  error = new_plain(scope, dtype, rank, dims, data, &tensor);
+  if (!error) error = pdvi_tensor_allocate(scope->runner, tensor);
+  if (!error) error = pdvi_upload(scope->runner, tensor, 0, data, pdvi_tensor_bytes(tensor));
+  if (error) return pdvi_scope_result(scope, pdvi_error_locate(error, __func__, NULL, -1), tensor);
+  pdvi_tensor_settle(tensor, NULL);
+  if (!scope->device || tensor->device == scope->device)
+    return pdvi_scope_result(scope, NULL, tensor);
+  pdv_tensor *mirrored = pdv_apply(scope, "replicate", &tensor, 1, NULL, 0);
+  pdv_tensor_release(tensor);
+  return mirrored;
+}
+
+pdv_tensor *pdv_scalar(pdv_scope *scope, pdv_dtype dtype, double value) {
+  union {
+    uint64_t integer;
+    double real;
+  } element = {0};
+  if (pdv_dtype_size(dtype) && !pdvi_element_from_double(dtype, value, &element))
+    return pdv_scope_fail(scope, pdvi_error_located(PDV_INVALID_ARGUMENT, -1,
+                                                    "pdv_scalar: value %.17g is not a %s", value,
+                                                    pdv_dtype_name(dtype)));
+  return pdv_constant(scope, dtype, 0, NULL, &element);
+}
+
+pdv_tensor *pdv_borrow(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                       const void *data, pdv_release_fn *release, void *arg) {
+  pdv_tensor *tensor = NULL;
+  pdv_error *error = pdvi_scope_check(scope);
+  if (!error) {
+    error = new_plain(scope, dtype, rank, dims, data, &tensor);
+    if (!error && pdvi_tensor_on_host(tensor) && (uintptr_t)data % pdv_dtype_size(dtype))
+      error = pdv_error_new(PDV_INVALID_ARGUMENT, "data is not aligned to a %s; use pdv_constant",
+                            pdv_dtype_name(dtype));
+    if (!error) error = pdvi_tensor_adopt(scope->runner, tensor, data, release, arg);
+    if (error) error = pdvi_error_locate(error, __func__, NULL, -1);
+  }
+  if (!error)
+    pdvi_tensor_settle(tensor, NULL);
+  else if (release)
+    release(arg);
+  return pdvi_scope_result(scope, error, tensor);
+}
+
+static pdv_error *copy_off_one_level(pdv_scope *scope, pdv_tensor *x, pdv_device *destination,
+                                     pdv_tensor **out_copy) {
+  const pdv_device *device = x->device;
+  if (!device->table.copy_off)
+    return pdv_error_new(PDV_UNIMPLEMENTED, "%s cannot copy its tensors off; unpack them",
+                         device->short_name.text);
+  pdv_scope *inner = pdvi_scope_nest_on(scope, destination);
+  pdv_error *error = pdv_tensor_wait(x, inner);
+  pdv_tensor *copy = error ? NULL : device->table.copy_off(device->state, inner, x);
+  return pdvi_close_with_result(inner, error, copy, x, out_copy);
+}
+
+pdv_error *pdvi_copy_off(pdv_scope *scope, pdv_tensor *x, pdv_device *destination,
+                         pdv_tensor **out_copy) {
+  pdv_tensor *at = pdv_tensor_retain(x);
+  pdv_error *error = NULL;
+  for (int level = 0; !error && pdvi_device_is_custom(at->device); level++) {
+    pdv_tensor *next = NULL;
+    error = level <= PDV_MAX_NESTING
+                ? copy_off_one_level(scope, at, destination, &next)
+                : pdv_error_new(PDV_INTERNAL, "copying off never reaches a plain device");
+    pdv_tensor_release(at);
+    at = next;
+  }
+  *out_copy = at;
+  return error;
+}
+
+pdv_error *pdvi_close_with_result(pdv_scope *inner, pdv_error *error, pdv_tensor *result,
+                                  const pdv_tensor *source, pdv_tensor **out_result) {
+  if (!error && !pdv_scope_error(inner)) {
+    if (!result || result == source ||
+        (result->device && result->array.dtype != source->array.dtype))
+      error =
+          pdv_error_new(PDV_INTERNAL, "the device's copy is NULL, its input, or of another dtype");
+    else
+      error = pdv_tensor_wait(result, inner);
+  }
+  pdv_tensor_retain(result);
+  error = pdvi_error_first(error, pdv_scope_close(inner));
+  if (error)
+    pdv_tensor_release(result);
+  else
+    *out_result = result;
+  return error;
+}
+
+static pdv_error *copy_off_to_host(pdv_tensor *tensor, pdv_tensor **out_copy) {
+  pdv_device *host = pdvi_context_retain_host(tensor->device->context);
+  if (!host) return pdvi_context_closed_error();
+  pdv_scope *scope = pdv_scope_open(host);
+  pdv_error *error = pdvi_copy_off(scope, tensor, host, out_copy);
+  pdv_device_release(host);
+  return pdvi_error_first(error, pdv_scope_close(scope));
+}
+
+pdv_error *pdvi_tensor_plain(pdv_tensor *tensor, pdv_tensor **out_plain) {
+  pdv_tensor *at = pdv_tensor_retain(tensor);
+  pdv_error *error = pdv_tensor_wait(at, NULL);
+  while (!error && (at->is_variable || pdvi_device_is_custom(at->device))) {
+    pdv_tensor **parts = pdvi_tensor_parts(at);
+    pdv_tensor *next = NULL;
+    if (parts && at->device->component_count > 1)
+      error = pdv_error_new(PDV_UNIMPLEMENTED, "a tensor on %s has %d values; use pdv_unpack",
+                            at->device->short_name.text, at->device->component_count);
+    else if (parts)
+      next = pdv_tensor_retain(parts[0]);
+    else if (at->storage == PDVI_HOLDS_VALUE)
+      error = pdvi_variable_value(at, &next);
+    else
+      error = copy_off_to_host(at, &next);
+    pdv_tensor_release(at);
+    at = next;
+  }
+  if (error)
+    pdv_tensor_release(at);
+  else
+    *out_plain = at;
+  return error;
+}
+
+pdv_error *pdvi_tensor_read_start(const pdv_tensor *plain, void *out_data, size_t bytes) {
+  if (pdvi_tensor_on_host(plain)) return pdvi_download(NULL, out_data, plain, 0, bytes);
+  pdv_executor *executor = pdvi_executor_borrow(plain->device->context);
+  if (!executor) return pdvi_out_of_memory();
+  pdv_error *error = pdvi_download(executor, out_data, plain, 0, bytes);
+  pdvi_executor_return(executor);
+  return error;
+}
+
+pdv_error *pdv_tensor_read(pdv_tensor *tensor, void *out_data, size_t bytes) {
+  if (!tensor || (bytes && !out_data)) return pdvi_null_argument(__func__, "tensor or out_data");
+  pdv_error *error = pdv_tensor_wait(tensor, NULL);
+  if (error) return error;
+  pdv_tensor *plain = NULL;
+  error = pdvi_tensor_plain(tensor, &plain);
+  if (!error && bytes != pdvi_tensor_bytes(plain))
+    error = pdv_error_new(PDV_INVALID_ARGUMENT, "bytes is %zu, but a %s%s has %zu", bytes,
+                          pdv_dtype_name(plain->array.dtype),
+                          pdvi_format_shape(plain->array.rank, plain->array.dims).text,
+                          pdvi_tensor_bytes(plain));
+  if (!error) error = pdvi_tensor_read_start(plain, out_data, bytes);
+  pdv_tensor_release(plain);
+  return error ? pdvi_error_locate(error, __func__, NULL, -1) : NULL;
+}

@@ -1,0 +1,23 @@
+/* Tensors from the user's memory, and back. */
+#ifndef PDVI_RUNTIME_HOST_DATA_H
+#define PDVI_RUNTIME_HOST_DATA_H
+
+#include "runtime/tensor.h"
+
+/* Blocks, and gives the tensor's one value as plain data: unwrapped, copied off, or read from its
+ * variable. */
+pdv_error *pdvi_tensor_plain(pdv_tensor *tensor, pdv_tensor **out_plain);
+
+/* Copies out the first `bytes` of such a tensor. */
+pdv_error *pdvi_tensor_read_start(const pdv_tensor *plain, void *out_data, size_t bytes);
+
+/* Takes `x` off its custom device, and off any that the copy is on, towards `destination`. */
+pdv_error *pdvi_copy_off(pdv_scope *scope, pdv_tensor *x, pdv_device *destination,
+                         pdv_tensor **out_copy);
+
+/* Closes the scope in which a device's slot copied `source`, and keeps the `result` if it is sound.
+ * Takes `error`. */
+pdv_error *pdvi_close_with_result(pdv_scope *inner, pdv_error *error, pdv_tensor *result,
+                                  const pdv_tensor *source, pdv_tensor **out_result);
+
+#endif

@@ -1,0 +1,265 @@
+/* From a request to a checked job, and from the job to its results. */
+#include "runtime/job.h"
+
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "runtime/attrs.h"
+#include "runtime/context.h"
+#include "runtime/executor.h"
+#include "runtime/scope.h"
+#include "runtime/split_writes.h"
+
+enum { LONGEST_OP_NAME = 1024 };
+
+static const pdvi_op unknown_op = {
+    .def = {.name = "", .max_inputs = PDV_MAX_INPUTS, .flags = PDV_OP_STATEFUL},
+    .role = PDVI_UNKNOWN_OP};
+
+static pdv_error *check_counts(const pdvi_request *request, const pdvi_op *op) {
+  const pdv_op_def *def = &op->def;
+  if (request->input_count < def->min_inputs || request->input_count > def->max_inputs)
+    return def->min_inputs == def->max_inputs
+               ? pdv_error_new(PDV_INVALID_ARGUMENT, "it takes %d inputs, not %d", def->min_inputs,
+                               request->input_count)
+               : pdv_error_new(PDV_INVALID_ARGUMENT, "it takes %d to %d inputs, not %d",
+                               def->min_inputs, def->max_inputs, request->input_count);
+  if (request->op && request->output_count != def->output_count)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "it has %d outputs, not %d", def->output_count,
+                         request->output_count);
+  if ((unsigned)request->output_count > PDV_MAX_OUTPUTS)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "output_count is outside 0 to %d", PDV_MAX_OUTPUTS);
+  if ((unsigned)request->attr_count > PDV_MAX_ATTRS)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "attr_count is outside 0 to %d", PDV_MAX_ATTRS);
+  if ((request->input_count && !request->inputs) || (request->attr_count && !request->attrs) ||
+      (request->output_count && !request->outputs))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "inputs, attrs or out_tensors is NULL");
+  if (!request->attr_count && !def->attr_count) return NULL;
+  return pdvi_attrs_check(request->op ? def : NULL, request->attrs, request->attr_count);
+}
+
+/* One record: the job, its root call, the inputs as given, the attributes, and any unknown name. */
+static pdvi_job *new_job(pdv_scope *scope, const pdvi_request *request, const pdvi_op *op) {
+  size_t call_end = pdvi_round_to_line(sizeof(pdvi_job)) +
+                    pdvi_call_bytes(request->input_count + request->output_count);
+  size_t inputs_end = call_end + (size_t)request->input_count * sizeof(pdv_tensor *);
+  size_t attrs_end = inputs_end + (size_t)request->attr_count * sizeof(pdv_attr);
+  size_t name_bytes = request->op ? 0 : strlen(request->name) + 1;
+  pdvi_job *job = pdvi_record_new(scope->runner->records, attrs_end + name_bytes);
+  if (!job) return NULL;
+  char *record = (char *)job;
+  const pdv_call *within = scope->within;
+  job->op = op;
+  job->scope = scope;
+  job->reporter = NULL;
+  job->deadline = scope->deadline;
+  job->input_count = (int16_t)request->input_count;
+  job->output_count = (int16_t)request->output_count;
+  job->replica_count = (int16_t)(within ? within->job->replica_count : 0);
+  job->attr_count = (int8_t)request->attr_count;
+  job->copy_policy = (uint8_t)scope->copy_policy;
+  job->attrs = (const pdv_attr *)(record + inputs_end);
+  job->inputs = (pdv_tensor **)(record + call_end);
+  job->meeting = within && within->in_team ? within->job->meeting : NULL;
+  job->name = name_bytes ? memcpy(record + attrs_end, request->name, name_bytes) : op->def.name;
+  job->clock = 0;
+  atomic_init(&job->failed, false);
+  atomic_init(&job->wrote, false);
+  job->owns_meeting = job->met = job->holds_inputs = job->holds_device = job->abandoned = false;
+  job->callback.release = NULL;
+  job->request = NULL;
+  job->fanned_out = NULL;
+  job->shares_core = false;
+  if (request->attr_count) memcpy(record + inputs_end, request->attrs, attrs_end - inputs_end);
+
+  pdv_call *call = pdvi_job_call(job);
+  *call = (pdv_call){.job = job,
+                     .executor = scope->runner,
+                     .holds = 1,
+                     .replica = (int16_t)(within ? within->replica : 0),
+                     .in_team = within && within->in_team};
+  for (int i = 0; i < request->output_count; i++) pdvi_call_outputs(call)[i] = NULL;
+  return job;
+}
+
+static pdv_error *take_inputs(pdvi_job *job, pdv_tensor *const *inputs) {
+  pdv_call *call = pdvi_job_call(job);
+  pdv_scope *scope = job->scope;
+  for (int i = 0; i < job->input_count; i++) {
+    pdv_tensor *input = inputs[i];
+    bool is_plain = input && input->device && input->device->context == scope->context &&
+                    !(scope->is_replica && input->device->depth);
+    pdv_error *error =
+        is_plain ? NULL : pdvi_scope_resolve(scope, input, pdv_call_input_name(call, i), &input);
+    if (error) return error;
+    if (pdvi_has_bit(job->op->def.updated_inputs, i) && !input->is_variable)
+      return pdv_error_new(PDV_INVALID_ARGUMENT, "%s must be a variable",
+                           pdv_call_input_name(call, i));
+    job->inputs[i] = call->tensors[i] = input;
+  }
+  return NULL;
+}
+
+static pdv_error *make_outputs(pdvi_job *job) {
+  pdv_call *call = pdvi_job_call(job);
+  bool is_known = job->op->role != PDVI_UNKNOWN_OP;
+  pdv_dtype dtype = job->input_count && is_known ? job->inputs[0]->array.dtype : PDV_NO_DTYPE;
+  for (int i = 0; i < job->output_count; i++) {
+    pdv_tensor *output = pdvi_tensor_new(call->executor->records, NULL, dtype, 0);
+    if (!output) return pdvi_out_of_memory();
+    output->is_variable = job->op->role == PDVI_MAKES_VARIABLE;
+    pdvi_call_outputs(call)[i] = output;
+  }
+  return NULL;
+}
+
+static pdv_error *check_one_dtype(const pdv_call *call) {
+  for (int i = 1; i < call->job->input_count; i++) {
+    pdv_dtype first = call->tensors[0]->array.dtype;
+    pdv_dtype other = call->tensors[i]->array.dtype;
+    if (other != first)
+      return pdv_error_new(PDV_INVALID_ARGUMENT, "%s is %s, but %s is %s; cast one of them",
+                           pdv_call_input_name(call, 0), pdv_dtype_name(first),
+                           pdv_call_input_name(call, i), pdv_dtype_name(other));
+  }
+  return NULL;
+}
+
+static pdv_error *check_allowed_dtype(const pdv_call *call) {
+  uint32_t allowed = call->job->op->def.dtypes;
+  if (allowed & PDV_DTYPE_BIT(pdvi_call_dtype(call))) return NULL;
+  return pdv_error_new(PDV_INVALID_ARGUMENT, "%s is %s, but must be one of %s",
+                       call->job->input_count ? pdv_call_input_name(call, 0) : "dtype",
+                       pdv_dtype_name(pdvi_call_dtype(call)), pdvi_format_dtypes(allowed).text);
+}
+
+static pdv_error *settle_dtypes(pdvi_job *job) {
+  pdv_call *call = pdvi_job_call(job);
+  const pdv_op_def *def = &job->op->def;
+  if (job->op->role == PDVI_UNKNOWN_OP) return NULL;
+  pdv_error *error = job->input_count ? check_allowed_dtype(call) : NULL;
+  if (!error) error = def->dtype_rule ? def->dtype_rule(call) : check_one_dtype(call);
+  for (int i = 0; !error && i < job->output_count; i++)
+    if ((unsigned)pdvi_call_outputs(call)[i]->array.dtype - PDV_BOOL > PDV_FLOAT64 - PDV_BOOL)
+      error = pdv_error_new(PDV_INTERNAL, "its dtype rule gave output %d no dtype", i);
+  return error || job->input_count ? error : check_allowed_dtype(call);
+}
+
+void pdvi_job_hold_inputs(pdvi_job *job) {
+  for (int i = 0; !job->holds_inputs && i < job->input_count; i++) pdvi_ref(&job->inputs[i]->refs);
+  job->holds_inputs = true;
+}
+
+void pdvi_job_replace_input(pdvi_job *job, int index, pdv_tensor *input) {
+  pdvi_job_hold_inputs(job);
+  pdv_tensor_release(job->inputs[index]);
+  job->inputs[index] = pdvi_job_call(job)->tensors[index] = input;
+}
+
+pdv_error *pdvi_job_cancellation(const pdvi_job *job, bool waiting) {
+  if (waiting && atomic_load(&job->failed))
+    return pdv_error_new(PDV_CANCELLED, "cancelled, because another replica failed");
+  if (job->reporter && job->ticket < atomic_load(&job->reporter->cancelled_before))
+    return pdv_error_new(PDV_CANCELLED, "the executor was cancelled");
+  return pdvi_scope_cancellation(job->scope, waiting);
+}
+
+static void free_children(pdv_call *call) {
+  if (call->job->op->role == PDVI_RUNS_CALLBACK) pdvi_tallies_free(call);
+  pdv_error_release(call->error);
+  if (!call->children) return;
+  for (int i = 0; i < call->children->count; i++) free_children(pdvi_call_child(call, i));
+  pdvi_record_free(call->children);
+}
+
+void pdvi_job_destroy(pdvi_job *job) {
+  pdv_call *call = pdvi_job_call(job);
+  if (job->owns_meeting) job->meeting->table->destroy(job->meeting);
+  free_children(call);
+  if (job->callback.release) job->callback.release(job->callback.arg);
+  for (int i = 0; i < job->output_count; i++) pdv_tensor_release(pdvi_call_outputs(call)[i]);
+  for (int i = 0; job->holds_inputs && i < job->input_count; i++)
+    pdv_tensor_release(job->inputs[i]);
+  if (job->holds_device) pdv_device_release(call->device);
+  if (job->request) pdvi_record_free(job->request);
+  pdvi_record_free(job);
+}
+
+static pdv_error *make_job(pdv_scope *scope, const pdvi_request *request, pdvi_job **out_job) {
+  const pdvi_op *op = request->op ? request->op : &unknown_op;
+  if (!request->op && strnlen(request->name, LONGEST_OP_NAME) == LONGEST_OP_NAME)
+    return pdvi_error_located(PDV_NOT_FOUND, -1, "no op is named \"%.60s...\"", request->name);
+  pdv_error *error = check_counts(request, op);
+  if (error) return error;
+  pdvi_job *job = new_job(scope, request, op);
+  if (!job) return pdvi_out_of_memory();
+  error = take_inputs(job, request->inputs);
+  if (!error) error = make_outputs(job);
+  if (!error) error = settle_dtypes(job);
+  if (error) {
+    pdvi_job_destroy(job);
+    return error;
+  }
+  if (request->callback) {
+    job->callback = *request->callback;
+    request->callback->release = NULL;
+  }
+  *out_job = job;
+  return NULL;
+}
+
+/* Keeps a replica's collectives and variables in step with the other replicas'. */
+static void account_for_replica(pdv_scope *scope, const pdvi_request *request, bool met,
+                                pdv_error *error) {
+  pdv_call *within = scope->within;
+  if (!request->op || scope->root->is_closed || !within->in_team) return;
+  pdvi_meeting *meeting = within->job->meeting;
+  if (error && !met && meeting && request->op->def.flags & PDV_OP_COLLECTIVE)
+    meeting->table->skip(meeting, within->replica, error);
+  uint32_t updated = error || !scope->is_replica ? 0 : request->op->def.updated_inputs;
+  for (; updated; updated &= updated - 1)
+    pdvi_tally_write(within, request->inputs[__builtin_ctz(updated)]);
+}
+
+pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request) {
+  pdv_error *error = pdvi_scope_check(scope);
+  bool met = false;
+  if (!error) {
+    pdvi_job *job = NULL;
+    error = make_job(scope, request, &job);
+    if (!error) error = pdvi_job_run(job, request->outputs, &met);
+    if (error) {
+      bool in_team = scope->within && scope->within->in_team;
+      error = pdvi_error_locate(error, request->name, NULL, in_team ? scope->within->replica : -1);
+    }
+  }
+  if (scope && scope->within) account_for_replica(scope, request, met, error);
+  return error;
+}
+
+static const pdvi_op *find_op(const pdv_scope *scope, const char *name) {
+  return scope && scope->context ? pdvi_registry_find(&scope->context->registry, name) : NULL;
+}
+
+pdv_error *pdv_execute(pdv_scope *scope, const char *op, pdv_tensor *const *inputs, int input_count,
+                       const pdv_attr *attrs, int attr_count, pdv_tensor **out_tensors,
+                       int output_count) {
+  for (int i = 0; out_tensors && i < output_count && i < PDV_MAX_OUTPUTS; i++)
+    out_tensors[i] = NULL;
+  if (!op) return pdvi_null_argument(__func__, "op");
+  pdvi_request request = {find_op(scope, op), op,          inputs,       input_count, attrs,
+                          attr_count,         out_tensors, output_count, NULL};
+  return pdvi_execute(scope, &request);
+}
+
+pdv_tensor *pdv_apply(pdv_scope *scope, const char *op, pdv_tensor *const *inputs, int input_count,
+                      const pdv_attr *attrs, int attr_count) {
+  if (!op) return pdv_scope_fail(scope, pdvi_null_argument(__func__, "op"));
+  pdv_tensor *output = NULL;
+  pdvi_request request = {find_op(scope, op), op,      inputs, input_count, attrs,
+                          attr_count,         &output, 1,      NULL};
+  if (request.op && !request.op->def.output_count) request.output_count = 0;
+  pdv_error *error = pdvi_execute(scope, &request);
+  return pdvi_scope_result(scope, error, output);
+}

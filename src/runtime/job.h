@@ -1,0 +1,218 @@
+/* A job is one submitted op. It is carried out by a tree of calls: the root on the device that the
+ * op was placed on, and under a wrapping device one child for each component.
+ *
+ * A call ends when its last hold goes. Its runner has one, as does each unfinished child and each
+ * deferral. Children borrow everything from the job, so a fan-out changes no reference count. */
+#ifndef PDVI_RUNTIME_JOB_H
+#define PDVI_RUNTIME_JOB_H
+
+#include "base/wait.h"
+#include "runtime/placement.h"
+#include "runtime/registry.h"
+#include "runtime/tensor.h"
+
+/* Where the collectives of one job meet. The collective layer fills it in. */
+typedef struct pdvi_meeting pdvi_meeting;
+typedef struct pdvi_meeting_table {
+  /* A replica's next collective failed before it could enter. */
+  void (*skip)(pdvi_meeting *meeting, int replica, pdv_error *error);
+  /* A replica will make no more calls; `error` may be NULL. */
+  void (*leave)(pdvi_meeting *meeting, int replica, pdv_error *error);
+  void (*destroy)(pdvi_meeting *meeting);
+} pdvi_meeting_table;
+struct pdvi_meeting {
+  const pdvi_meeting_table *table;
+};
+
+/* What is asked of pdvi_execute. */
+typedef struct pdvi_request {
+  const pdvi_op *op; /* NULL if the registry lacks `name` */
+  const char *name;
+  pdv_tensor *const *inputs;
+  int input_count;
+  const pdv_attr *attrs;
+  int attr_count;
+  pdv_tensor **outputs;
+  int output_count;
+  struct pdvi_callback *callback;
+} pdvi_request;
+
+/* What a job that runs a per-replica callback carries in place of inputs. */
+typedef struct pdvi_callback {
+  void (*run)(pdv_scope *scope, void *arg);
+  void *arg;
+  pdv_release_fn *release; /* the job clears it in the request when it takes over */
+} pdvi_callback;
+
+struct pdvi_job {
+  /* Every replica reads these two lines. */
+  pdvi_block block;
+  const pdvi_op *op;
+  pdv_scope *scope;
+  pdv_executor *reporter; /* the async executor that it was submitted to, or NULL */
+  int64_t deadline;
+  int16_t input_count;
+  int16_t output_count;
+  int16_t replica_count; /* 0 until a team runs it */
+  int8_t attr_count;
+  uint8_t copy_policy;
+
+  const pdv_attr *attrs;
+  pdv_tensor **inputs; /* as given; a call may swap its own for copies */
+  pdvi_meeting *meeting;
+  const char *name;
+  uint64_t sequence;  /* in its family of scopes */
+  uint64_t ticket;    /* at its reporter */
+  uint64_t clock;     /* the context's update_clock, if it may write a variable */
+  atomic_bool failed; /* on some replica, which cancels the others' waits */
+  atomic_bool wrote;  /* a variable, on some replica */
+  bool owns_meeting;
+  bool met; /* it entered its meeting */
+  bool holds_inputs;
+  bool holds_device;
+  bool abandoned; /* by its sync caller */
+
+  pdvi_callback callback;
+  struct pdvi_request_text *request; /* NULL if its device was asked for by name */
+  pdv_call *fanned_out;              /* the call that a sync caller's own thread gave to a team */
+  atomic_int *stuck;                 /* that team's count of abandoned jobs */
+  bool shares_core;                  /* one of that team's threads needs the caller's core */
+};
+
+typedef struct pdvi_request_text {
+  pdvi_block block;
+  pdvi_name_text name;
+} pdvi_request_text;
+
+typedef struct pdvi_children {
+  pdvi_block block;
+  int count;
+  size_t stride;
+  _Alignas(PDVI_CACHE_LINE) char calls[];
+} pdvi_children;
+
+/* With two inputs and an output, two cache lines. */
+struct pdv_call {
+  pdv_call *next; /* in an inbox */
+  pdvi_job *job;
+  pdv_call *parent;
+  pdv_device *device;
+  pdv_executor *executor;
+  const pdvi_kernel *kernel;
+  pdv_error *error; /* the best so far of its own and those beneath it; under the failure lock */
+  atomic_int holds;
+  int16_t replica; /* the first one beneath it */
+  int16_t index;   /* among its parent's children */
+
+  pdvi_children *children;
+  pdv_tensor *temporaries; /* linked by block.next */
+  struct pdvi_queue *queue;
+  union {
+    struct pdvi_kernel_state *kernel_state;
+    struct pdvi_tally *tallies; /* of a callback */
+  };
+  int16_t poster_cpu;
+  bool in_team; /* it runs as a replica, or beneath one */
+  bool claimed; /* its updated variables */
+  atomic_bool done;
+  pdv_tensor *tensors[]; /* inputs, then outputs */
+};
+
+static inline size_t pdvi_round_to_line(size_t bytes) {
+  return (bytes + PDVI_CACHE_LINE - 1) & ~(size_t)(PDVI_CACHE_LINE - 1);
+}
+
+static inline pdv_call *pdvi_job_call(const pdvi_job *job) {
+  return (pdv_call *)((char *)job + pdvi_round_to_line(sizeof *job));
+}
+
+static inline size_t pdvi_call_bytes(int tensor_count) {
+  return pdvi_round_to_line(sizeof(pdv_call) + (size_t)tensor_count * sizeof(pdv_tensor *));
+}
+
+static inline pdv_tensor **pdvi_call_outputs(const pdv_call *call) {
+  return (pdv_tensor **)call->tensors + call->job->input_count;
+}
+
+static inline pdv_call *pdvi_call_child(const pdv_call *call, int index) {
+  return (pdv_call *)(call->children->calls + (size_t)index * call->children->stride);
+}
+
+/* The dtype that chooses the kernel. */
+static inline pdv_dtype pdvi_call_dtype(const pdv_call *call) {
+  const pdvi_job *job = call->job;
+  return job->input_count + job->output_count ? call->tensors[0]->array.dtype : PDV_NO_DTYPE;
+}
+
+static inline bool pdvi_has_bit(uint32_t bits, int index) {
+  return index < 32 && bits >> index & 1U;
+}
+
+/* job.c: from a request to its results. */
+
+pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request);
+
+void pdvi_job_hold_inputs(pdvi_job *job);
+
+/* Takes `input`. */
+void pdvi_job_replace_input(pdvi_job *job, int index, pdv_tensor *input);
+
+/* What has cancelled the job, or NULL; `waiting` is as in pdvi_scope_cancellation. */
+pdv_error *pdvi_job_cancellation(const pdvi_job *job, bool waiting);
+
+void pdvi_job_destroy(pdvi_job *job);
+
+/* submit.c: starting a job and waiting for it. */
+
+/* Takes the job, has the context place it, and runs or queues it. `out_met` says whether a sync job
+ * entered its meeting. */
+pdv_error *pdvi_job_run(pdvi_job *job, pdv_tensor **out_tensors, bool *out_met);
+
+/* The root call of a job that has no sync caller has ended. */
+void pdvi_job_finish(pdvi_job *job);
+
+/* dispatch.c: the course of one call. */
+
+/* Checks what can be checked without running it, and finds its kernel. */
+pdv_error *pdvi_call_prepare(pdv_call *call);
+
+/* Runs it on this thread, unless it is to be skipped. What its device or kernel returns is left for
+ * the caller to record. */
+pdv_error *pdvi_call_start(pdv_call *call);
+
+/* Runs it and drops the runner's hold. `serve` is for an executor's thread: it waits for a stateful
+ * call to end, since the next must not overtake it. */
+void pdvi_call_run(pdv_call *call);
+void pdvi_call_serve(pdv_call *call);
+
+/* Takes `error`, which may be NULL, says in it where it happened, and records it. */
+void pdvi_call_fail(pdv_call *call, pdv_error *error);
+pdv_error *pdvi_call_locate(const pdv_call *call, pdv_error *error);
+
+void pdvi_call_drop_hold(pdv_call *call);
+
+/* Lets go of what the call took while it ran. Its end does so too. */
+void pdvi_call_release_resources(pdv_call *call);
+
+/* One turn of a wait by the call: its cancellation or deadline, or else a pause. */
+pdv_error *pdvi_call_pause(const pdv_call *call, pdvi_waiter *waiter);
+
+/* kernel.c: the stock `execute`, for devices that have memory and kernels. */
+
+pdv_error *pdvi_kernel_run(pdv_call *call);
+void pdvi_kernel_finish(pdv_call *call);
+
+/* call.c */
+
+pdv_error *pdvi_call_open_queue(pdv_call *call);
+
+/* Input `index` as it was given, before any copy or snapshot. */
+pdv_tensor *pdvi_call_given_input(const pdv_call *call, int index);
+
+/* The call takes `tensor`, which nothing else holds yet, until it ends. */
+static inline void pdvi_call_keep(pdv_call *call, pdv_tensor *tensor) {
+  tensor->block.next = (pdvi_block *)call->temporaries;
+  call->temporaries = tensor;
+}
+
+#endif

@@ -1,0 +1,58 @@
+/* Ops and kernels. Entries are only ever added, under the context's lock, so lookups take none. */
+#ifndef PDVI_RUNTIME_REGISTRY_H
+#define PDVI_RUNTIME_REGISTRY_H
+
+#include <stdatomic.h>
+
+#include <pardev/kernel.h>
+
+#include "runtime/name.h"
+
+enum { PDVI_ANY_TYPE = -1, PDVI_MAX_TYPES = 128, PDVI_OP_SLOTS = 2 * PDV_MAX_OPS };
+
+typedef struct pdvi_kernel {
+  struct pdvi_kernel *next;
+  int type_id;
+  pdv_kernel_def def;
+} pdvi_kernel;
+
+/* The few ops that the runtime must tell apart. */
+typedef enum pdvi_op_role {
+  PDVI_ORDINARY_OP,
+  PDVI_MAKES_VARIABLE,
+  PDVI_REPLACES_VARIABLE,
+  PDVI_RUNS_CALLBACK,
+  PDVI_UNKNOWN_OP /* stands in for a name that only a custom device may know */
+} pdvi_op_role;
+
+typedef struct pdvi_op {
+  pdv_op_def def;
+  pdvi_op_role role;
+  _Atomic(pdvi_kernel *) kernels;
+} pdvi_op;
+
+typedef struct pdvi_registry {
+  _Atomic(pdvi_op *) by_name[PDVI_OP_SLOTS];
+  pdvi_op *by_age[PDV_MAX_OPS];
+  atomic_int op_count;
+  char types[PDVI_MAX_TYPES][PDVI_WORD_BYTES];
+  int type_count;
+} pdvi_registry;
+
+void pdvi_registry_destroy(pdvi_registry *registry);
+
+/* A number for a device type, so that finding a kernel compares no strings. The caller holds the
+ * context's lock. */
+pdv_error *pdvi_registry_type_id(pdvi_registry *registry, const char *type, int *out_id);
+
+pdvi_op *pdvi_registry_find(const pdvi_registry *registry, const char *name);
+
+/* The best kernel for a device type and dtype, or NULL. */
+const pdvi_kernel *pdvi_op_kernel(const pdvi_op *op, int type_id, pdv_dtype dtype);
+
+/* Registers an op with one kernel that serves every device type. The sizes, and the kernel's op,
+ * are filled in. */
+pdv_error *pdvi_op_define(pdv_context *context, pdv_op_def op, pdvi_op_role role,
+                          pdv_kernel_def kernel);
+
+#endif

@@ -1,0 +1,15 @@
+/* Nothing is rolled back, so a failed job may leave a mirrored variable written on only some
+ * replicas. This finds such variables and poisons them. */
+#ifndef PDVI_RUNTIME_SPLIT_WRITES_H
+#define PDVI_RUNTIME_SPLIT_WRITES_H
+
+#include "runtime/job.h"
+
+/* Counts one write by the replica whose callback `call` runs. */
+void pdvi_tally_write(pdv_call *call, pdv_tensor *variable);
+void pdvi_tallies_free(pdv_call *call);
+
+/* For a job that has ended with an error. */
+void pdvi_poison_split_writes(pdvi_job *job);
+
+#endif

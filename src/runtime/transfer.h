@@ -1,0 +1,23 @@
+/* Moving bytes between tensors and the host, through the devices' copy slots. The tensors hold
+ * plain data, and the calling thread is the one that runs `executor`. */
+#ifndef PDVI_RUNTIME_TRANSFER_H
+#define PDVI_RUNTIME_TRANSFER_H
+
+#include "runtime/tensor.h"
+
+pdv_error *pdvi_upload(pdv_executor *executor, pdv_tensor *to, size_t offset, const void *from,
+                       size_t bytes);
+
+/* Blocks until the bytes are there. */
+pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *from, size_t offset,
+                         size_t bytes);
+
+/* Allocates `to`, which has a shape, and fills it from `offset` bytes into `from`. */
+pdv_error *pdvi_fill_from(pdv_executor *executor, pdv_tensor *to, const pdv_tensor *from,
+                          size_t offset);
+
+/* A ready copy of `from` on `device`. */
+pdv_error *pdvi_clone(pdv_executor *executor, const pdv_tensor *from, pdv_device *device,
+                      pdv_tensor **out_copy);
+
+#endif
