@@ -55,17 +55,15 @@ static pdv_error *read_header(gzFile in, int rank, idx_file *file, size_t *out_b
 }
 
 static pdv_error *read_data(gzFile in, size_t bytes, idx_file *file) {
-  file->data = malloc(bytes);
+  /* Asking for a byte too many makes zlib read on to the end, and verify the checksum there. */
+  file->data = malloc(bytes + 1);
   if (!file->data) return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "%s: no memory", file->path);
-  if (gzfread(file->data, bytes, 1, in) != 1) return read_error(in, file);
-  /* Reading on to the end is also what makes zlib verify the checksum. */
-  uint8_t extra = 0;
-  if (gzread(in, &extra, 1) > 0) {
+  size_t got = gzfread(file->data, 1, bytes + 1, in);
+  if (got > bytes)
     return pdv_error_new(PDV_DATA_LOSS, "%s: longer than its header says", file->path);
-  }
   int code = Z_OK;
   gzerror(in, &code);
-  return code == Z_OK ? NULL : read_error(in, file);
+  return got == bytes && code == Z_OK ? NULL : read_error(in, file);
 }
 
 pdv_error *idx_read(const char *folder, const char *name, int rank, idx_file *out_file) {
@@ -74,7 +72,7 @@ pdv_error *idx_read(const char *folder, const char *name, int rank, idx_file *ou
   pdv_error *error = open_file(folder, name, out_file, &in);
   if (error) return error;
 
-  size_t bytes = 1;
+  size_t bytes = 0;
   error = read_header(in, rank, out_file, &bytes);
   if (!error) error = read_data(in, bytes, out_file);
   gzclose(in);

@@ -39,10 +39,11 @@ test_devices() {
 
 test_ops() {
   run 0 pardev ops --json
-  holds '.[0][] | select(.name == "cast") | .attrs == [{name: "dtype", type: "dtype", required: true}]'
+  holds '.[0][] | select(.name == "full").attrs[0] == {name: "value", type: "float", required: true}'
   holds '.[0][] | select(.name == "exp") | .dtypes == ["float16", "bfloat16", "float32", "float64"]'
   run 0 pardev ops
-  contains out 'cast(x; dtype: dtype)'
+  contains out 'full(like?; value: float, dtype?: dtype, shape?: ints)'
+  contains out 'concat(part...; axis?: int)'
 }
 
 test_bench_prints_a_row_for_each_workload() {

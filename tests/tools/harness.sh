@@ -38,7 +38,7 @@ run() {
   fi
 }
 
-contains() { grep -qF -- "$2" "$1" || fail "no '$2' in: $(cat "$1")"; }
+contains() { grep -qF -- "$2" "$1" || fail "no '$2' in: $(head -c 2000 "$1")"; }
 
 equal() { [[ $1 == "$2" ]] || fail "got '$1', expected '$2'"; }
 
@@ -52,7 +52,7 @@ refused() {
 holds() {
   local filter=$1
   shift
-  jq -es "$filter" "${@:-out}" >/dev/null || fail "'$filter' is not true of: $(cat "${@:-out}")"
+  jq -es "$filter" "${@:-out}" >/dev/null || fail "'$filter' is not true of: $(head -c 2000 "${@:-out}")"
 }
 
 # Prints what cmocka would, so that tools/test reads both alike.

@@ -80,6 +80,11 @@ static bool is_updated(const test_case *test, int input) {
   return test->def && input < UPDATED_INPUT_BITS && (test->def->updated_inputs >> input & 1U);
 }
 
+/* `read` updates nothing, yet takes nothing but a variable. */
+static bool needs_variable(const test_case *test, int input) {
+  return is_updated(test, input) || strcmp(test->op, "read") == 0;
+}
+
 /* An op without outputs is judged by the variables that it updates, unless the case lists none. */
 static int collect_variables(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs,
                              pdv_tensor **out_values) {
@@ -144,7 +149,7 @@ pdv_error *case_run(const test_case *test, pdv_device *parallel) {
   pdv_tensor **inputs = allocate_or_exit(test->inputs.count, sizeof(pdv_tensor *));
   for (int i = 0; i < test->inputs.count; i++) {
     inputs[i] = make_input(s, parallel, &test->inputs.values[i]);
-    if (is_updated(test, i)) inputs[i] = pdv_variable(s, inputs[i]);
+    if (needs_variable(test, i)) inputs[i] = pdv_variable(s, inputs[i]);
   }
   /* Trouble with the inputs is not the op's error, and so never the one that a case expects. */
   pdv_error *verdict = pdv_scope_error(s) ? NULL : run_op(s, test, inputs);
