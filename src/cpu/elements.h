@@ -14,6 +14,13 @@ typedef union pdvi_chunk {
   int64_t i64[PDVI_CHUNK];
 } pdvi_chunk;
 
+/* Room for two elements of any arithmetic dtype. */
+typedef union pdvi_pair {
+  float f32[2];
+  double f64[2];
+  int64_t i64[2];
+} pdvi_pair;
+
 static inline int64_t pdvi_lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* Like strchr, it leaves constness to the caller. */

@@ -12,13 +12,13 @@ pdv_error *pdvi_load_indices(pdv_call *call, pdvi_index_range range, const int64
   pdv_error *error = pdvi_scratch(call, input->count, sizeof(int64_t), &scratch);
   if (error) return error;
   int64_t *indices = scratch;
+  *out_indices = indices;
   pdvi_convert(input->count, PDV_INT64, indices, input->dtype, input->data);
   for (int64_t i = 0; i < input->count; i++) {
     if (!pdvi_index_fits(range, input->dtype, indices[i]))
       return pdvi_index_refusal(call, 1, range, i, indices[i]);
     if (indices[i] < 0) indices[i] += range.length;
   }
-  *out_indices = indices;
   return NULL;
 }
 

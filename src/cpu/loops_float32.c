@@ -9,12 +9,12 @@ typedef int32_t real_bits __attribute__((vector_size(16)));
 
 static inline real load_float16(const uint16_t *halves) {
   real vector = {0};
-  EACH_LANE(lane) vector[lane] = pdvi_float16_to_float(halves[lane]);
+  for (int lane = 0; lane < LANES; lane++) vector[lane] = pdvi_float16_to_float(halves[lane]);
   return vector;
 }
 
 static inline void store_float16(uint16_t *halves, real vector) {
-  EACH_LANE(lane) halves[lane] = pdvi_float_to_float16(vector[lane]);
+  for (int lane = 0; lane < LANES; lane++) halves[lane] = pdvi_float_to_float16(vector[lane]);
 }
 
 #include "cpu/float32_loops.h"

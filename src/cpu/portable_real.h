@@ -5,12 +5,13 @@
 
 #include <math.h>
 
-#define EACH_LANE(lane) for (int lane = 0; (lane) < (int)(sizeof(real) / sizeof(scalar)); (lane)++)
+enum { LANES = sizeof(real) / sizeof(scalar) };
+
 #define LIBM(name) _Generic((scalar)0, float : name##f, double : (name))
 
 static inline real load_first(const scalar *x, int count) {
   real vector = {0};
-  EACH_LANE(lane) vector[lane] = lane < count ? x[lane] : 0;
+  for (int lane = 0; lane < LANES; lane++) vector[lane] = lane < count ? x[lane] : 0;
   return vector;
 }
 
@@ -18,10 +19,10 @@ static inline void store_first(scalar *out, int count, real vector) {
   for (int lane = 0; lane < count; lane++) out[lane] = vector[lane];
 }
 
-#define BY_LANE(name)                              \
-  static inline real real_##name(real x) {         \
-    EACH_LANE(lane) x[lane] = LIBM(name)(x[lane]); \
-    return x;                                      \
+#define BY_LANE(name)                                                       \
+  static inline real real_##name(real x) {                                  \
+    for (int lane = 0; lane < LANES; lane++) x[lane] = LIBM(name)(x[lane]); \
+    return x;                                                               \
   }
 BY_LANE(sqrt)
 BY_LANE(exp)
@@ -30,7 +31,7 @@ BY_LANE(tanh)
 BY_LANE(erfc)
 
 static inline real real_pow(real x, real y) {
-  EACH_LANE(lane) x[lane] = LIBM(pow)(x[lane], y[lane]);
+  for (int lane = 0; lane < LANES; lane++) x[lane] = LIBM(pow)(x[lane], y[lane]);
   return x;
 }
 

@@ -167,15 +167,16 @@ pdv_error *pdvi_cpu_mean(pdv_call *call) {
 static int64_t argmax_of_run(const pdvi_loops *loops, const pdv_array *x, int64_t first,
                              int64_t count, int64_t step) {
   pdvi_chunk buffer;
-  _Alignas(int64_t) char rivals[2 * sizeof(int64_t)]; /* the best so far, and a chunk's best */
+  pdvi_pair rivals; /* the best so far, and a chunk's best */
+  void *challenger = pdvi_element(&rivals, 1, loops->size);
   int64_t best = 0;
   for (int64_t done = 0; done < count; done += PDVI_CHUNK) {
     int64_t length = pdvi_lesser(count - done, PDVI_CHUNK);
     const void *values = pdvi_load_strided(loops, &buffer, length, x, first + done * step, step);
     int64_t found = loops->argmax(length, values);
-    memcpy(rivals + loops->size, pdvi_element(values, found, loops->size), loops->size);
-    if (done > 0 && loops->argmax(2, rivals) == 0) continue;
-    memcpy(rivals, rivals + loops->size, loops->size);
+    memcpy(challenger, pdvi_element(values, found, loops->size), loops->size);
+    if (done > 0 && loops->argmax(2, &rivals) == 0) continue;
+    memcpy(&rivals, challenger, loops->size);
     best = done + found;
   }
   return best;

@@ -36,11 +36,11 @@ pdv_error *pdvi_cpu_rows(pdv_call *call) {
     row.epsilon = pdvi_layer_norm_epsilon(call);
   }
   const pdv_array *upstream = op == PDVI_CROSS_ENTROPY_GRAD ? pdv_call_input(call, 2) : NULL;
-  _Alignas(double) char element[sizeof(double)];
+  pdvi_pair element;
   for (int64_t outer = 0; outer < split.outer; outer++) {
     if (labels) row.label = labels[outer];
     if (upstream && outer < upstream->count)
-      row.upstream = pdvi_load_strided(loops, element, 1, upstream, outer, 1);
+      row.upstream = pdvi_load_strided(loops, &element, 1, upstream, outer, 1);
     for (int64_t inner = 0; inner < split.inner; inner++) {
       int64_t out_first = outer * out_length * split.inner + inner;
       row.x = pdvi_load_strided(loops, spare[X_ROW], row.count, x,

@@ -74,30 +74,32 @@ pdv_error *pdvi_integer_refusal(pdvi_formula formula, int64_t position, int64_t 
 
 static const pdv_attr_def cast_attrs[] = {{"dtype", PDV_ATTR_DTYPE, false}};
 
-static const pdv_op_def ops[] = {{.name = "identity",
-                                  .summary = "x, on the device that runs the op",
-                                  FORM_UNARY,
-                                  .output_count = 1,
-                                  .flags = PDV_OP_MAY_COPY},
-                                 {.name = "cast",
-                                  .summary = "x as another dtype: the one given, or else like's",
-                                  .inputs = {"x", "like"},
-                                  .min_inputs = 1,
-                                  .max_inputs = 2,
-                                  .output_count = 1,
-                                  PDVI_ATTRS(cast_attrs),
-                                  .flags = PDV_OP_ELEMENTWISE,
-                                  .dtype_rule = cast_dtype,
-                                  .shape_rule = pdvi_shape_of_first_input},
-                                 {.name = "where",
-                                  .summary = "x where the condition is true, and y elsewhere",
-                                  .inputs = {"condition", "x", "y"},
-                                  .min_inputs = 3,
-                                  .output_count = 1,
-                                  .flags = PDV_OP_ELEMENTWISE,
-                                  .dtype_rule = where_dtype,
-                                  .shape_rule = broadcast_shape},
-                                 PDVI_FORMULAS(FORMULA_OP)};
+static const pdv_op_def ops[] = {
+    {.name = "identity",
+     .summary = "x, on the device that runs the op",
+     FORM_UNARY,
+     .output_count = 1,
+     .flags = PDV_OP_MAY_COPY},
+    {.name = "cast",
+     .summary = "x as another dtype: the one given, or else like's",
+     .inputs = {"x", "like"},
+     .min_inputs = 1,
+     .max_inputs = 2,
+     .output_count = 1,
+     PDVI_ATTRS(cast_attrs),
+     .flags = PDV_OP_ELEMENTWISE,
+     .dtype_rule = cast_dtype,
+     .shape_rule = pdvi_shape_of_first_input},
+    {.name = "where",
+     .summary = "x where the condition is true, and y elsewhere",
+     .inputs = {"condition", "x", "y"},
+     .min_inputs = 3,
+     .output_count = 1,
+     .flags = PDV_OP_ELEMENTWISE,
+     .dtype_rule = where_dtype,
+     .shape_rule = broadcast_shape},
+    PDVI_FORMULAS(FORMULA_OP) /* one op for each formula */
+};
 
 const pdvi_op_family pdvi_elementwise_ops = {ops, PDVI_COUNT_OF(ops)};
 

@@ -29,11 +29,11 @@ static void expect_devices(const char *const *descriptions) {
   pdv_device *devices[8];
   int count;
   assert_null(pdv_context_select_devices(context, "cpu:*", devices, COUNT_OF(devices), &count));
-  for (int i = 0; i < count; i++) {
-    assert_non_null(descriptions[i]);
+  int wanted = 0;
+  while (descriptions[wanted]) wanted++;
+  assert_int_equal(count, wanted);
+  for (int i = 0; i < wanted; i++)
     assert_string_equal(pdv_device_description(devices[i]), descriptions[i]);
-  }
-  assert_null(descriptions[count]);
 }
 #define EXPECT_DEVICES(...) expect_devices((const char *[]){__VA_ARGS__, NULL})
 

@@ -120,6 +120,9 @@ static void rows_agree(void **state) {
       row.out = wanted;
       portable->row[op](&row);
       expect_floats(count + MARGIN, got, wanted, op == PDVI_LAYER_NORM ? 0 : 8);
+      if (isa != PDVI_ISA_AVX512) continue;
+      pdvi_float32_loops_for(PDVI_ISA_AVX2)->row[op](&row);
+      expect_floats(count, got, wanted, 0);
     }
   }
 }
