@@ -37,7 +37,12 @@ typedef struct pdv_event {
   const char *op;
   const char *device;
   size_t bytes;
-  const char *message; /* all of the above as one line */
+  const char *message; /* the whole event as one line */
+  /* For a stall. `replica` is the first of those missing, and the message lists them. */
+  int waiter;       /* the replica that waits, or -1 for the thread that submitted the op */
+  int64_t call;     /* a blocking collective's number in its group, from 1; otherwise 0 */
+  const char *name; /* of a named collective, or a message's key */
+  double seconds;   /* waited so far */
 } pdv_event;
 
 /* Runs on any thread, several at once. It must not run ops or wait for them. */

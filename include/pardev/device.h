@@ -157,8 +157,7 @@ PDV_API PDV_MUST_USE pdv_scope *pdv_call_open_scope(pdv_call *call);
 /* Makes `tensor`, which is ready and on the call's device, an output. */
 PDV_API PDV_MUST_USE pdv_error *pdv_call_set_output(pdv_call *call, int output, pdv_tensor *tensor);
 
-/* A team: one thread and executor for each of a device's components, and the group in which their
- * collectives meet. */
+/* A team: one thread and executor for each of a device's components. */
 typedef struct pdv_team pdv_team;
 
 /* `stack_bytes` is each thread's; 0 for the system's default. */

@@ -7,6 +7,7 @@
 PDV_BEGIN_DECLS
 
 enum { PDV_MAX_INPUTS = 4096, PDV_MAX_OUTPUTS = 4096, PDV_MAX_ATTRS = 32, PDV_MAX_OPS = 2048 };
+enum { PDV_ANY_COUNT = -1 };
 
 /* A tensor as a rule or kernel sees it. `data` is aligned to an element, and is the device's own
  * kind of address; it means nothing if `count` is 0. */
@@ -48,8 +49,8 @@ typedef struct pdv_op_def {
   const char *summary;
   const char *inputs[8]; /* names, for messages; the last one given repeats */
   int min_inputs;
-  int max_inputs; /* default: min_inputs */
-  int output_count;
+  int max_inputs;   /* default: min_inputs */
+  int output_count; /* or PDV_ANY_COUNT, which the dtype rule then checks */
   const pdv_attr_def *attrs;
   int attr_count;
   uint32_t flags;

@@ -47,6 +47,16 @@ typedef struct pdv_run_options {
 PDV_API PDV_MUST_USE pdv_error *pdv_parallel_run(pdv_device *device, pdv_replica_fn *callback,
                                                  void *arg, const pdv_run_options *options);
 
+/* Makes the calling thread replica `replica`, and gives it the scope that a callback would get. It
+ * blocks until a thread has attached as each replica, or until `limit` or the context's deadline
+ * for collectives ends the wait. `limit` may be NULL. Ops run on the calling thread, in no order
+ * with what is queued on the device's own. */
+PDV_API PDV_MUST_USE pdv_error *pdv_attach(pdv_device *device, int replica, pdv_scope *limit,
+                                           pdv_scope **out_scope);
+
+/* Counts as that callback returning. It closes the scope and returns its error. */
+PDV_API PDV_MUST_USE pdv_error *pdv_detach(pdv_scope *scope);
+
 /* Finds or makes a composite device: a name for a list of devices of one type, which packs and
  * unpacks but runs no ops. A composite that has `name` wins; then one with the same list. `name`
  * may be NULL. The device is lent as by pdv_context_device. */

@@ -15,8 +15,10 @@
 #include <pardev/context.h>
 #include <pardev/cpu.h>
 #include <pardev/device.h>
+#include <pardev/direct.h>
 #include <pardev/error.h>
 #include <pardev/executor.h>
+#include <pardev/group.h>
 #include <pardev/kernel.h>
 #include <pardev/ops.h>
 #include <pardev/parallel.h>

@@ -65,6 +65,10 @@ PDV_API pdv_device *pdv_scope_device(const pdv_scope *scope);
 PDV_API int pdv_scope_replica(const pdv_scope *scope);
 PDV_API int pdv_scope_replica_count(const pdv_scope *scope);
 
+/* The same among the replicas of this process, which so far are all of them. */
+PDV_API int pdv_scope_local_replica(const pdv_scope *scope);
+PDV_API int pdv_scope_local_replica_count(const pdv_scope *scope);
+
 typedef enum pdv_attr_type {
   PDV_ATTR_INT = 1,   /* i */
   PDV_ATTR_FLOAT = 2, /* f; an op that takes one also takes an INT, which stays exact */

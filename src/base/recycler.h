@@ -5,6 +5,8 @@
 
 #include <stddef.h>
 
+#include "base/memory.h"
+
 typedef struct pdvi_recycler pdvi_recycler;
 
 /* The start of whatever is cached. While a block is out, `next` is its holder's to use. */
@@ -39,6 +41,16 @@ void pdvi_recycler_give_back(pdvi_block *block);
 pdvi_recycler *pdvi_records_create(void);
 void *pdvi_record_new(pdvi_recycler *records, size_t bytes);
 void pdvi_record_free(void *record);
+
+/* Plain bytes in a record, aligned likewise. */
+static inline void *pdvi_bytes_new(pdvi_recycler *records, size_t bytes) {
+  char *record = pdvi_record_new(records, PDVI_CACHE_LINE + bytes);
+  return record ? record + PDVI_CACHE_LINE : NULL;
+}
+
+static inline void pdvi_bytes_free(void *bytes) {
+  if (bytes) pdvi_record_free((char *)bytes - PDVI_CACHE_LINE);
+}
 
 /* Lets AddressSanitizer see the use of memory that is spare. */
 #if defined(__SANITIZE_ADDRESS__)

@@ -1,15 +1,17 @@
-/* What one replica brings to a collective call. */
+/* What one member brings to a collective call. */
 #ifndef PDVI_COLLECTIVE_ENTRY_H
 #define PDVI_COLLECTIVE_ENTRY_H
 
-#include <pardev/collective.h>
-#include <pardev/error.h>
+#include <pardev/direct.h>
 
 #include "base/memory.h"
+#include "base/recycler.h"
+#include "collective/group.h"
 
-typedef enum pdvi_kind { PDVI_ALLREDUCE } pdvi_kind;
+/* They follow on from pdv_collective_kind. */
+enum { PDVI_BARRIER = PDV_ALLTOALL + 1, PDVI_JOIN, PDVI_KINDS };
 
-/* Where elements are: in host memory, or else in a tensor that only its device's copies reach. */
+/* Where elements are. With a tensor and no host address, only its device's copies reach them. */
 typedef struct pdvi_span {
   void *host;
   pdv_tensor *tensor;
@@ -22,55 +24,84 @@ typedef struct pdvi_item {
   int64_t dims[PDV_MAX_RANK];
   pdvi_span in;
   pdvi_span out;
+  int64_t capacity; /* of a user's output, in elements */
 } pdvi_item;
 
+/* What does not fit in an entry. Peers read it in its owner's memory. */
+typedef struct pdvi_annex {
+  pdvi_block block;
+  int64_t *split_ends; /* alltoall: where the rows for each member end */
+  pdvi_item items[];
+} pdvi_annex;
+
 /* An input this small travels in the entry, which saves the barrier at the end of the call. */
-enum { PDVI_STAGED_BYTES = 224 };
+enum { PDVI_STAGED_BYTES = 216 };
 
 /* Laid out so that a peer reads two cache lines for a short vector. */
 typedef struct pdvi_entry {
   _Alignas(PDVI_CACHE_LINE) uint8_t kind;
   uint8_t reduction;
   bool is_weighted;
+  bool mean_over_all;
   bool is_staged;
-  bool on_host; /* every span of it */
-  int32_t root;
+  bool on_host;     /* every span of it */
+  bool has_buffers; /* the user's, and not tensors */
+  int32_t root;     /* as a rank; for a join, how many calls its member made */
   int32_t item_count;
   double prescale;
   double postscale;
   double weight;
-  const pdvi_item *more_items; /* all of them, if there are several */
+  pdvi_annex *annex;
   pdvi_item item;
   unsigned char staged[PDVI_STAGED_BYTES];
 } pdvi_entry;
 
-/* Every member's entry for one call, by rank. */
-typedef struct pdvi_roll {
-  const pdvi_entry *first;
-  size_t stride;
-  int size;
-} pdvi_roll;
-
-static inline const pdvi_entry *pdvi_roll_at(const pdvi_roll *roll, int rank) {
-  return (const pdvi_entry *)((const char *)roll->first + (size_t)rank * roll->stride);
+static inline pdvi_item *pdvi_entry_item(const pdvi_entry *entry, int index) {
+  return entry->annex ? &entry->annex->items[index] : (pdvi_item *)&entry->item;
 }
 
-static inline const pdvi_item *pdvi_entry_item(const pdvi_entry *entry, int index) {
-  return entry->more_items ? &entry->more_items[index] : &entry->item;
+static inline bool pdvi_entry_is_joined(const pdvi_entry *entry) {
+  return entry->kind == PDVI_JOIN;
 }
 
-/* What the entries of a call add up to. Every member gets the same one. */
-typedef struct pdvi_plan {
-  const pdvi_entry *leader; /* stands for all in whatever must match */
-  int active;               /* members that add something */
-  bool all_staged;
-  bool all_on_host;
-} pdvi_plan;
+static inline bool pdvi_kind_reduces(int kind) {
+  return kind == PDV_ALLREDUCE || kind == PDV_REDUCESCATTER;
+}
 
-/* Compares the entries. The error names the odd member and both values. */
-pdv_error *pdvi_plan_call(const pdvi_roll *roll, uint64_t number, pdvi_plan *out_plan);
+/* Whether an output's size depends on the other members' entries. */
+static inline bool pdvi_kind_gathers(int kind) {
+  return kind == PDV_ALLGATHER || kind == PDV_ALLTOALL;
+}
 
-const char *pdvi_kind_name(pdvi_kind kind);
-const char *pdvi_reduction_name(pdv_reduction reduction);
+/* NULL for what is neither. */
+const char *pdvi_kind_name(int kind);
+const char *pdvi_reduction_name(int reduction);
+
+/* The checks that need no shape and no group. Scales of 0 are taken as they are. */
+pdv_error *pdvi_check_collective(const pdv_collective *collective, int item_count);
+pdv_error *pdvi_check_item_dtype(const pdv_collective *collective, pdv_dtype dtype);
+
+/* Copies a user's struct and fills in its defaults. */
+pdv_error *pdvi_read_collective(const pdv_collective *given, pdv_collective *out_collective);
+
+/* An entry is begun, given each of its items, and released, also after an error. */
+pdv_error *pdvi_entry_begin(pdvi_entry *entry, const pdv_collective *collective, int item_count,
+                            const pdvi_place_in_group *place, pdvi_recycler *records);
+pdv_error *pdvi_entry_add_buffer(pdvi_entry *entry, int index, const pdv_buffer *buffer,
+                                 const pdvi_place_in_group *place);
+
+/* `out` has no shape yet. Unless the kind gathers, it gets one now, and memory. */
+pdv_error *pdvi_entry_add_tensor(pdvi_entry *entry, int index, pdv_tensor *in, pdv_tensor *out,
+                                 const pdvi_place_in_group *place, pdv_executor *executor);
+
+/* Gives a tensor item's output `rows` rows, and memory. */
+pdv_error *pdvi_item_allocate(pdvi_item *item, int64_t rows, pdv_executor *executor);
+
+void pdvi_entry_stage(pdvi_entry *entry);
+void pdvi_entry_set_joined(pdvi_entry *entry, uint32_t calls);
+
+static inline void pdvi_entry_release(pdvi_entry *entry) {
+  if (entry->annex) pdvi_record_free(entry->annex);
+}
 
 #endif

@@ -4,7 +4,13 @@
 
 #include <pardev/collective.h>
 
-typedef enum pdvi_pairing { PDVI_PAIR_ADD, PDVI_PAIRINGS } pdvi_pairing;
+typedef enum pdvi_pairing {
+  PDVI_PAIR_ADD,
+  PDVI_PAIR_MUL,
+  PDVI_PAIR_MIN,
+  PDVI_PAIR_MAX,
+  PDVI_PAIRINGS
+} pdvi_pairing;
 
 /* Outputs may be inputs, and `also` may be NULL or `out`. Writing two outputs at once spares the
  * commonest case, two replicas, a pass. */
@@ -19,7 +25,15 @@ typedef struct pdvi_lanes {
   /* Lanes to elements, times `scale` and then over `divisor`. */
   void (*store)(int64_t count, void *out, void *also, pdv_dtype dtype, const void *x, double scale,
                 double divisor);
+  /* Floats only, for Adasum. The first adds x.y, x.x and y.y to `sums`, a block at a time. */
+  void (*dots)(int64_t count, const void *x, const void *y, double sums[3]);
+  void (*blend)(int64_t count, void *out, const void *x, const void *y, const double factors[2]);
 } pdvi_lanes;
+
+enum { PDVI_DOT_BLOCK = 512 };
+
+/* Users' buffers may lie at any address. */
+#define PDVI_UNALIGNED __attribute__((aligned(1)))
 
 extern const pdvi_lanes pdvi_float32_lanes, pdvi_float32_avx2_lanes, pdvi_float32_avx512_lanes,
     pdvi_float64_lanes;

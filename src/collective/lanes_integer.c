@@ -12,6 +12,9 @@ __extension__ typedef __int128 exact;
   X(PDV_INT16, int16_t) X(PDV_INT32, int32_t) X(PDV_INT64, int64_t) X(PDV_UINT8, uint8_t) \
       X(PDV_UINT16, uint16_t) X(PDV_UINT32, uint32_t) X(PDV_UINT64, uint64_t)
 
+#define ANY(id, type) typedef type any_##type PDVI_UNALIGNED;
+INTEGER_DTYPES(ANY)
+
 static bool is_signed(pdv_dtype dtype) { return PDV_DTYPE_BIT(dtype) & PDV_SIGNED_DTYPES; }
 
 static uint64_t most_of(pdv_dtype dtype) {
@@ -27,21 +30,27 @@ static uint64_t saturate(pdv_dtype dtype, double value) {
                           : pdvi_saturate_unsigned(value, most_of(dtype));
 }
 
-#define PAIR(formula, sign, signed_lanes)                                                         \
-  static void pair_##formula##_##sign(int64_t count, void *out, void *also, const void *x,        \
-                                      const void *y) {                                            \
-    PDVI_INDEPENDENT for (int64_t i = 0; i < count; i++)((uint64_t *)out)[i] =                    \
-        pdvi_integer_##formula(signed_lanes, ((const uint64_t *)x)[i], ((const uint64_t *)y)[i]); \
-    if (also && also != out) memcpy(also, out, (size_t)count * sizeof(uint64_t));                 \
+#define PAIR(formula, sign, signed_lanes)                                                  \
+  static void pair_##formula##_##sign(int64_t count, void *out, void *also, const void *x, \
+                                      const void *y) {                                     \
+    PDVI_INDEPENDENT for (int64_t i = 0; i < count; i++)((any_uint64_t *)out)[i] =         \
+        pdvi_integer_##formula(signed_lanes, ((const any_uint64_t *)x)[i],                 \
+                               ((const any_uint64_t *)y)[i]);                              \
+    if (also && also != out) memcpy(also, out, (size_t)count * sizeof(uint64_t));          \
   }
 PAIR(add, any, false)
+PAIR(mul, any, false)
+PAIR(minimum, signed, true)
+PAIR(maximum, signed, true)
+PAIR(minimum, unsigned, false)
+PAIR(maximum, unsigned, false)
 
 static void load(int64_t count, void *out, pdv_dtype dtype, const void *x, double scale) {
   uint64_t *lanes = out;
   switch (dtype) {
-#define LOAD(id, type)                                                             \
-  case id:                                                                         \
-    for (int64_t i = 0; i < count; i++) lanes[i] = (uint64_t)((const type *)x)[i]; \
+#define LOAD(id, type)                                                                   \
+  case id:                                                                               \
+    for (int64_t i = 0; i < count; i++) lanes[i] = (uint64_t)((const any_##type *)x)[i]; \
     break;
     INTEGER_DTYPES(LOAD)
   default:
@@ -55,13 +64,13 @@ static void load(int64_t count, void *out, pdv_dtype dtype, const void *x, doubl
 static void store(int64_t count, void *out, void *also, pdv_dtype dtype, const void *x,
                   double scale, double divisor) {
   (void)divisor;
-  const uint64_t *lanes = x;
+  const any_uint64_t *lanes = x;
   switch (dtype == PDV_BOOL ? PDV_UINT8 : dtype) {
-#define STORE(id, type)                                                                  \
-  case id:                                                                               \
-    for (int64_t i = 0; scale == 1 && i < count; i++) ((type *)out)[i] = (type)lanes[i]; \
-    for (int64_t i = 0; scale != 1 && i < count; i++)                                    \
-      ((type *)out)[i] = (type)saturate(dtype, (double)(type)lanes[i] * scale);          \
+#define STORE(id, type)                                                                        \
+  case id:                                                                                     \
+    for (int64_t i = 0; scale == 1 && i < count; i++) ((any_##type *)out)[i] = (type)lanes[i]; \
+    for (int64_t i = 0; scale != 1 && i < count; i++)                                          \
+      ((any_##type *)out)[i] = (type)saturate(dtype, (double)(type)lanes[i] * scale);          \
     break;
     INTEGER_DTYPES(STORE)
   default: break;
@@ -70,9 +79,17 @@ static void store(int64_t count, void *out, void *also, pdv_dtype dtype, const v
 }
 
 const pdvi_lanes pdvi_int64_lanes = {
-    sizeof(uint64_t), PDV_INT64, {[PDVI_PAIR_ADD] = pair_add_any}, load, store};
+    .size = sizeof(uint64_t),
+    .native = PDV_INT64,
+    .pair = {pair_add_any, pair_mul_any, pair_minimum_signed, pair_maximum_signed},
+    .load = load,
+    .store = store};
 const pdvi_lanes pdvi_uint64_lanes = {
-    sizeof(uint64_t), PDV_UINT64, {[PDVI_PAIR_ADD] = pair_add_any}, load, store};
+    .size = sizeof(uint64_t),
+    .native = PDV_UINT64,
+    .pair = {pair_add_any, pair_mul_any, pair_minimum_unsigned, pair_maximum_unsigned},
+    .load = load,
+    .store = store};
 
 enum { BATCH = 256 };
 
@@ -112,4 +129,4 @@ static void store_exact(int64_t count, void *out, void *also, pdv_dtype dtype, c
 }
 
 const pdvi_lanes pdvi_exact_lanes = {
-    sizeof(exact), PDV_NO_DTYPE, {[PDVI_PAIR_ADD] = pair_exact}, load_exact, store_exact};
+    .size = sizeof(exact), .pair = {pair_exact}, .load = load_exact, .store = store_exact};

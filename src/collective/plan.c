@@ -1,83 +1,133 @@
-/* Checking that the members of a group have made the same call. */
+#include "collective/plan.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "collective/entry.h"
 
-typedef enum difference { NONE, KIND, DTYPE, SHAPE, REDUCTION } difference;
+typedef struct difference {
+  enum { NONE, KIND, COUNT, DTYPE, SHAPE, PRESCALE, POSTSCALE, REDUCTION, ROOT } in;
+  int item;
+} difference;
 
-const char *pdvi_kind_name(pdvi_kind kind) {
-  static const char *const names[] = {[PDVI_ALLREDUCE] = "allreduce"};
-  return names[kind];
+pdvi_label_text pdvi_format_label(const pdvi_label *label) {
+  pdvi_label_text formatted;
+  pdvi_text text = pdvi_text_in(formatted.text, sizeof formatted.text);
+  if (label->name)
+    pdvi_text_add(&text, "%s \"%s\"", label->op, label->name);
+  else
+    pdvi_text_add(&text, "%s, call %" PRIu64, label->op, label->number + 1);
+  return formatted;
 }
 
-const char *pdvi_reduction_name(pdv_reduction reduction) {
-  static const char *const names[] = {[PDV_SUM] = "sum", [PDV_MEAN] = "mean"};
-  return (unsigned)reduction < PDVI_COUNT_OF(names) ? names[reduction] : NULL;
-}
-
-static bool same_shape(const pdvi_item *a, const pdvi_item *b) {
-  return a->rank == b->rank && a->count == b->count &&
-         (a->rank < 2 || memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(int64_t)) == 0);
+/* A vector's length is its count, which spares reading the line that holds its dims. */
+static bool same_shape(const pdvi_item *a, const pdvi_item *b, bool rows_may_differ) {
+  if (a->rank != b->rank || (!rows_may_differ && a->count != b->count)) return false;
+  for (int axis = rows_may_differ; a->rank > 1 && axis < a->rank; axis++)
+    if (a->dims[axis] != b->dims[axis]) return false;
+  return true;
 }
 
 static difference compare(const pdvi_entry *a, const pdvi_entry *b) {
-  if (a->kind != b->kind) return KIND;
-  if (a->item.dtype != b->item.dtype) return DTYPE;
-  if (!same_shape(&a->item, &b->item)) return SHAPE;
-  return a->reduction != b->reduction || a->is_weighted != b->is_weighted ? REDUCTION : NONE;
+  if (a->kind != b->kind) return (difference){KIND, 0};
+  if (a->item_count != b->item_count) return (difference){COUNT, 0};
+  for (int i = 0; i < a->item_count; i++) {
+    const pdvi_item *first = pdvi_entry_item(a, i);
+    const pdvi_item *second = pdvi_entry_item(b, i);
+    if (first->dtype != second->dtype) return (difference){DTYPE, i};
+    if (!same_shape(first, second, pdvi_kind_gathers(a->kind))) return (difference){SHAPE, i};
+  }
+  if (a->prescale != b->prescale) return (difference){PRESCALE, 0};
+  if (a->postscale != b->postscale) return (difference){POSTSCALE, 0};
+  if (a->reduction != b->reduction || a->is_weighted != b->is_weighted ||
+      a->mean_over_all != b->mean_over_all)
+    return (difference){REDUCTION, 0};
+  return (difference){a->root != b->root ? ROOT : NONE, 0};
 }
 
-static void describe(pdvi_text *text, const pdvi_entry *entry, difference what) {
-  const pdvi_item *item = &entry->item;
-  switch (what) {
+static void describe(pdvi_text *text, const pdvi_roll *roll, int rank, difference what) {
+  const pdvi_entry *entry = pdvi_roll_at(roll, rank);
+  const pdvi_item *item = pdvi_entry_item(entry, what.item);
+  pdvi_text_add(text, "replica %d has ", pdvi_roll_replica(roll, rank));
+  switch (what.in) {
   case KIND: pdvi_text_add(text, "op %s", pdvi_kind_name(entry->kind)); break;
+  case COUNT: pdvi_text_add(text, "%d inputs", entry->item_count); break;
   case DTYPE: pdvi_text_add(text, "dtype %s", pdv_dtype_name(item->dtype)); break;
   case SHAPE:
     pdvi_text_add(text, "shape %s", pdvi_format_shape(item->rank, item->dims).text);
     break;
+  case PRESCALE: pdvi_text_add(text, "prescale %.17g", entry->prescale); break;
+  case POSTSCALE: pdvi_text_add(text, "postscale %.17g", entry->postscale); break;
+  case ROOT: pdvi_text_add(text, "root %d", pdvi_roll_replica(roll, entry->root)); break;
   default:
-    pdvi_text_add(text, "reduction %s%s", entry->is_weighted ? "weighted " : "",
-                  pdvi_reduction_name(entry->reduction));
+    pdvi_text_add(text, "reduction %s%s%s", entry->is_weighted ? "weighted " : "",
+                  pdvi_reduction_name(entry->reduction), entry->mean_over_all ? " over all" : "");
   }
+  if ((what.in == DTYPE || what.in == SHAPE) && entry->item_count > 1)
+    pdvi_text_add(text, " for input %d", what.item);
 }
 
 static int count_agreeing(const pdvi_roll *roll, int rank) {
   int count = 0;
   for (int other = 0; other < roll->size; other++)
-    count += compare(pdvi_roll_at(roll, rank), pdvi_roll_at(roll, other)) == NONE;
+    count += compare(pdvi_roll_at(roll, rank), pdvi_roll_at(roll, other)).in == NONE;
   return count;
 }
 
 /* Of two members that differ, the one with fewer allies is blamed. */
-static pdv_error *mismatch(const pdvi_roll *roll, uint64_t number, int first, int second) {
+static pdv_error *mismatch(const pdvi_roll *roll, pdvi_label label, int first, int second) {
   bool first_is_odd = count_agreeing(roll, first) < count_agreeing(roll, second);
   int odd = first_is_odd ? first : second;
   int usual = first_is_odd ? second : first;
   difference what = compare(pdvi_roll_at(roll, odd), pdvi_roll_at(roll, usual));
   char message[512];
   pdvi_text text = pdvi_text_in(message, sizeof message);
-  pdvi_text_add(&text, "replica %d has ", odd);
-  describe(&text, pdvi_roll_at(roll, odd), what);
-  pdvi_text_add(&text, ", but replica %d has ", usual);
-  describe(&text, pdvi_roll_at(roll, usual), what);
-  return pdvi_error_located(PDV_FAILED_PRECONDITION, odd, "%s, call %" PRIu64 ": %s",
-                            pdvi_kind_name(pdvi_roll_at(roll, usual)->kind), number + 1, message);
+  describe(&text, roll, odd, what);
+  pdvi_text_add(&text, ", but ");
+  describe(&text, roll, usual, what);
+  label.op = pdvi_kind_name(pdvi_roll_at(roll, usual)->kind);
+  return pdvi_error_located(PDV_FAILED_PRECONDITION, pdvi_roll_replica(roll, odd), "%s: %s",
+                            pdvi_format_label(&label).text, message);
 }
 
-pdv_error *pdvi_plan_call(const pdvi_roll *roll, uint64_t number, pdvi_plan *out_plan) {
-  pdvi_plan plan = {.leader = pdvi_roll_at(roll, 0), .all_staged = true, .all_on_host = true};
+static pdv_error *check_has_source(const pdvi_roll *roll, const pdvi_plan *plan,
+                                   const pdvi_label *label) {
+  if (!plan->active)
+    return pdvi_error_located(PDV_INVALID_ARGUMENT, -1, "%s: every replica's weight is 0",
+                              pdvi_format_label(label).text);
+  const pdvi_entry *leader = plan->leader;
+  if (leader->kind != PDV_BROADCAST || !pdvi_entry_is_joined(pdvi_roll_at(roll, leader->root)))
+    return NULL;
+  int root = pdvi_roll_replica(roll, leader->root);
+  return pdvi_error_located(PDV_FAILED_PRECONDITION, root,
+                            "%s: the root, replica %d, has joined and has no value",
+                            pdvi_format_label(label).text, root);
+}
+
+pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler *records,
+                          pdvi_plan *out_plan) {
+  pdvi_plan plan = {.all_staged = true, .all_on_host = true};
+  int leader = -1;
   for (int rank = 0; rank < roll->size; rank++) {
     const pdvi_entry *entry = pdvi_roll_at(roll, rank);
-    if (rank && compare(plan.leader, entry) != NONE) return mismatch(roll, number, 0, rank);
-    plan.active += !entry->is_weighted || entry->weight != 0;
+    if (pdvi_entry_is_joined(entry)) {
+      if (entry->root >= pdvi_roll_at(roll, plan.busiest)->root) plan.busiest = rank;
+      continue;
+    }
+    if (leader < 0)
+      plan.leader = pdvi_roll_at(roll, leader = rank);
+    else if (compare(plan.leader, entry).in != NONE)
+      return mismatch(roll, label, leader, rank);
+    plan.active += entry->weight != 0;
     plan.all_staged &= entry->is_staged;
     plan.all_on_host &= entry->on_host;
+    plan.any_buffers |= entry->has_buffers;
+    plan.any_tensors |= !entry->has_buffers;
   }
   *out_plan = plan;
-  if (plan.active) return NULL;
-  return pdvi_error_located(PDV_INVALID_ARGUMENT, -1,
-                            "allreduce, call %" PRIu64 ": every replica's weight is 0", number + 1);
+  if (!plan.leader) return NULL;
+  label.op = pdvi_kind_name(plan.leader->kind);
+  pdv_error *error = check_has_source(roll, &plan, &label);
+  return error || !plan.any_buffers ? error : pdvi_check_buffers(roll, &plan, &label, records);
 }

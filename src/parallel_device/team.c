@@ -2,13 +2,13 @@
 #include <pardev/device.h>
 
 #include "base/error.h"
-#include "collective/group.h"
+#include "collective/meeting.h"
 #include "custom_device/forward.h"
 #include "runtime/executor.h"
 
 struct pdv_team {
   int count;
-  pdvi_group *group;
+  bool crowded;
   pthread_mutex_t order; /* held while posting, so that every replica sees one order of jobs */
   atomic_int stuck;      /* jobs that their callers have given up on */
   struct member {
@@ -25,7 +25,6 @@ void pdv_team_destroy(pdv_team *team) {
     pdvi_executor_release(team->members[i].executor);
     pdv_device_release(team->members[i].device);
   }
-  pdvi_group_destroy(team->group);
   pthread_mutex_destroy(&team->order);
   pdvi_free(team);
 }
@@ -82,17 +81,14 @@ pdv_error *pdv_team_create(pdv_device *const *components, int count, size_t stac
   if (!team) return pdvi_out_of_memory();
   pthread_mutex_init(&team->order, NULL);
   error = start_members(team, components, count, stack_bytes);
-  if (!error) {
-    bool crowded = is_crowded(team, replicas);
-    for (int i = 0; i < count; i++) atomic_store(&team->members[i].executor->crowded, crowded);
-    team->group = pdvi_group_create(replicas, crowded);
-    if (!team->group) error = pdvi_out_of_memory();
-  }
-  if (error)
+  if (error) {
     pdv_team_destroy(team);
-  else
-    *out_team = team;
-  return error;
+    return error;
+  }
+  team->crowded = is_crowded(team, replicas);
+  for (int i = 0; i < count; i++) atomic_store(&team->members[i].executor->crowded, team->crowded);
+  *out_team = team;
+  return NULL;
 }
 
 static bool serves_device(const pdv_team *team, const pdv_device *device) {
@@ -102,7 +98,7 @@ static bool serves_device(const pdv_team *team, const pdv_device *device) {
   return true;
 }
 
-/* The outermost team numbers a job's replicas, and its group is where they meet. */
+/* The outermost team numbers a job's replicas, and gives them a place to meet. */
 static pdv_error *take_charge(pdv_team *team, pdv_call *call) {
   pdvi_job *job = call->job;
   if (atomic_load(&team->stuck))
@@ -111,9 +107,7 @@ static pdv_error *take_charge(pdv_team *team, pdv_call *call) {
   job->replica_count = (int16_t)call->device->replica_count;
   if (job->meeting || !(job->op->def.flags & PDV_OP_COLLECTIVE || job->op->role == PDVI_UNKNOWN_OP))
     return NULL;
-  job->meeting = pdvi_meeting_create(team->group, call->executor->records);
-  job->owns_meeting = job->meeting;
-  return job->meeting ? NULL : pdvi_out_of_memory();
+  return pdvi_meeting_open(call, team->crowded);
 }
 
 /* The child that a waiting caller can run where it stands, saving two context switches; or -1. */

@@ -91,11 +91,14 @@ static void release_devices(pdv_context *context) {
   pthread_mutex_lock(&context->lock);
   pdv_device **devices = context->devices;
   int count = context->device_count;
+  pdvi_extension *steps = context->steps;
+  context->steps = NULL;
   context->devices = NULL;
   context->device_count = 0;
   context->host = NULL;
   pdvi_placement_forget(&context->placements);
   pthread_mutex_unlock(&context->lock);
+  pdvi_extension_destroy(steps);
   while (count--) pdv_device_release(devices[count]);
   pdvi_free(devices);
 }

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/refs.h"
+#include "runtime/extension.h"
 #include "runtime/placement.h"
 #include "runtime/registry.h"
 #include "trace/events.h"
@@ -37,6 +38,7 @@ struct pdv_context {
   pdv_executor *idle;     /* sync executors that no scope is using */
   uint64_t executors_started;
   pdvi_placement_cache placements;
+  pdvi_extension *steps; /* where sends meet receives */
 
   /* Guards errors that several threads may set. Only failures take it. */
   pthread_mutex_t failure_lock;

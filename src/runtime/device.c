@@ -54,6 +54,7 @@ void pdv_device_release(pdv_device *device) {
   if (!device || !pdvi_unref(&device->refs)) return;
   if (device->table.destroy) device->table.destroy(device->state);
   pdvi_devices_release(device->components, device->component_count);
+  pdvi_extension_destroy(device->groups);
   pthread_mutex_destroy(&device->fence_lock);
   pdvi_context_release(device->context);
   pdvi_free(device->description);

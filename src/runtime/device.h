@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/refs.h"
+#include "runtime/extension.h"
 #include "runtime/name.h"
 
 enum { PDVI_COUNTERS = PDV_COUNT_PLACEMENTS + 1 };
@@ -27,6 +28,9 @@ struct pdv_device {
   pdvi_name_text full_name;
   pdvi_name_text short_name;
   char *description;
+  /* Both under the context's lock. */
+  pdvi_extension *groups;
+  struct pdvi_arrival *attaching; /* threads that wait for the other replicas to attach */
 
   /* Written all the time, so kept off the lines that every op reads. */
   _Alignas(PDVI_CACHE_LINE) pdvi_refs refs;
@@ -46,6 +50,13 @@ static inline void pdvi_device_count(pdv_device *device, pdv_counter counter, in
 
 /* Whether `inner` lies beneath `outer`, at any depth. */
 bool pdvi_device_wraps(const pdv_device *outer, const pdv_device *inner);
+
+/* The device with a team that `device` is, or that it alone wraps; or NULL. */
+static inline pdv_device *pdvi_device_team_owner(pdv_device *device) {
+  while (!(device->table.flags & PDV_DEVICE_FANS_OUT) && device->component_count == 1)
+    device = device->components[0];
+  return device->table.flags & PDV_DEVICE_FANS_OUT ? device : NULL;
+}
 
 /* The first match, or NULL. The caller holds the context's lock. */
 pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *pattern);

@@ -13,9 +13,11 @@
 
 enum { LONGEST_OP_NAME = 1024 };
 
-static const pdvi_op unknown_op = {
-    .def = {.name = "", .max_inputs = PDV_MAX_INPUTS, .flags = PDV_OP_STATEFUL},
-    .role = PDVI_UNKNOWN_OP};
+static const pdvi_op unknown_op = {.def = {.name = "",
+                                           .max_inputs = PDV_MAX_INPUTS,
+                                           .output_count = PDV_ANY_COUNT,
+                                           .flags = PDV_OP_STATEFUL},
+                                   .role = PDVI_UNKNOWN_OP};
 
 static pdv_error *check_counts(const pdvi_request *request, const pdvi_op *op) {
   const pdv_op_def *def = &op->def;
@@ -25,7 +27,7 @@ static pdv_error *check_counts(const pdvi_request *request, const pdvi_op *op) {
                                request->input_count)
                : pdv_error_new(PDV_INVALID_ARGUMENT, "it takes %d to %d inputs, not %d",
                                def->min_inputs, def->max_inputs, request->input_count);
-  if (request->op && request->output_count != def->output_count)
+  if (request->output_count != def->output_count && def->output_count != PDV_ANY_COUNT)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "it has %d outputs, not %d", def->output_count,
                          request->output_count);
   if ((unsigned)request->output_count > PDV_MAX_OUTPUTS)
@@ -209,14 +211,29 @@ static pdv_error *make_job(pdv_scope *scope, const pdvi_request *request, pdvi_j
   return NULL;
 }
 
+pdv_error *pdvi_job_make_unattended(pdv_scope *scope, const pdvi_op *op, pdvi_job **out_job) {
+  pdv_error *error = pdvi_scope_check(scope);
+  if (!error) error = make_job(scope, &(pdvi_request){.op = op, .name = op->def.name}, out_job);
+  if (error) return error;
+  pdvi_job *job = *out_job;
+  pdvi_job_call(job)->device = pdv_device_retain(scope->device);
+  pdvi_ref(&scope->refs);
+  job->holds_device = job->abandoned = true;
+  job->clock = atomic_fetch_add(&scope->context->update_clock, 1) + 1;
+  return NULL;
+}
+
 /* Keeps a replica's collectives and variables in step with the other replicas'. */
 static void account_for_replica(pdv_scope *scope, const pdvi_request *request, bool met,
                                 pdv_error *error) {
   pdv_call *within = scope->within;
   if (!request->op || scope->root->is_closed || !within->in_team) return;
   pdvi_meeting *meeting = within->job->meeting;
-  if (error && !met && meeting && request->op->def.flags & PDV_OP_COLLECTIVE)
-    meeting->table->skip(meeting, within->replica, error);
+  if (meeting && request->op->def.flags & PDV_OP_COLLECTIVE) {
+    if (error && !met) meeting->table->skip(meeting, scope, request, error);
+    /* A device that runs the op again in a scope of its own has used up the outer op's turn. */
+    pdvi_job_note_met(within->job);
+  }
   uint32_t updated = error || !scope->is_replica ? 0 : request->op->def.updated_inputs;
   for (; updated; updated &= updated - 1)
     pdvi_tally_write(within, request->inputs[__builtin_ctz(updated)]);

@@ -13,9 +13,11 @@
 
 /* Where the collectives of one job meet. The collective layer fills it in. */
 typedef struct pdvi_meeting pdvi_meeting;
+struct pdvi_request;
 typedef struct pdvi_meeting_table {
-  /* A replica's next collective failed before it could enter. */
-  void (*skip)(pdvi_meeting *meeting, int replica, pdv_error *error);
+  /* A collective in a replica's scope failed before it could enter. */
+  void (*skip)(pdvi_meeting *meeting, pdv_scope *scope, const struct pdvi_request *request,
+               pdv_error *error);
   /* A replica will make no more calls; `error` may be NULL. */
   void (*leave)(pdvi_meeting *meeting, int replica, pdv_error *error);
   void (*destroy)(pdvi_meeting *meeting);
@@ -148,9 +150,19 @@ static inline bool pdvi_has_bit(uint32_t bits, int index) {
   return index < 32 && bits >> index & 1U;
 }
 
+/* The job has taken its place among its replica's collectives. One that owns the meeting runs on
+ * every replica at once, and has no place to keep. */
+static inline void pdvi_job_note_met(pdvi_job *job) {
+  if (!job->owns_meeting) job->met = true;
+}
+
 /* job.c: from a request to its results. */
 
 pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request);
+
+/* A job of no inputs on the scope's device, which nobody waits for. The caller has its root call's
+ * hold, and sees to it that the call is carried out. */
+pdv_error *pdvi_job_make_unattended(pdv_scope *scope, const pdvi_op *op, pdvi_job **out_job);
 
 void pdvi_job_hold_inputs(pdvi_job *job);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "runtime/context.h"
 
 static void free_op(pdvi_op *op) {
@@ -31,9 +32,7 @@ pdv_error *pdvi_registry_type_id(pdvi_registry *registry, const char *type, int 
 
 /* The slot that holds `name`, or the empty one where it belongs. The table is never half full. */
 static size_t probe(const pdvi_registry *registry, const char *name, pdvi_op **out_op) {
-  uint32_t hash = 2166136261U;
-  for (const char *at = name; *at; at++) hash = (hash ^ (unsigned char)*at) * 16777619U;
-  for (size_t slot = hash % PDVI_OP_SLOTS;; slot = (slot + 1) % PDVI_OP_SLOTS) {
+  for (size_t slot = pdvi_hash_text(name) % PDVI_OP_SLOTS;; slot = (slot + 1) % PDVI_OP_SLOTS) {
     *out_op = atomic_load_explicit(&registry->by_name[slot], memory_order_acquire);
     if (!*out_op || strcmp((*out_op)->def.name, name) == 0) return slot;
   }
@@ -63,7 +62,7 @@ static const char *bad_op(const pdv_op_def *def) {
   if (!def->name || !def->name[0]) return "it has no name";
   if (def->min_inputs < 0 || def->max_inputs < def->min_inputs || def->max_inputs > PDV_MAX_INPUTS)
     return "min_inputs and max_inputs must be in order, from 0 to 4096";
-  if (def->output_count < 0 || def->output_count > PDV_MAX_OUTPUTS)
+  if (def->output_count < PDV_ANY_COUNT || def->output_count > PDV_MAX_OUTPUTS)
     return "output_count is outside 0 to 4096";
   if (def->attr_count < 0 || def->attr_count > PDV_MAX_ATTRS || (def->attr_count && !def->attrs))
     return "attrs must be a list of 0 to 32";

@@ -74,6 +74,8 @@ pdv_scope *pdv_scope_nest(pdv_scope *parent) {
   scope->deadline = parent->deadline;
   scope->error = pdv_error_retain(parent->error);
   scope->copy_policy = parent->copy_policy;
+  scope->group = parent->group;
+  scope->step = parent->step;
   scope->is_replica = parent->is_replica;
   scope->has_pattern = parent->has_pattern;
   if (scope->has_pattern) scope->pattern = parent->pattern;
@@ -288,6 +290,10 @@ int pdv_scope_replica(const pdv_scope *scope) { return pdv_call_replica(live_cal
 int pdv_scope_replica_count(const pdv_scope *scope) {
   return live_call(scope) ? pdv_call_replica_count(scope->within) : 1;
 }
+
+int pdv_scope_local_replica(const pdv_scope *scope) { return pdv_scope_replica(scope); }
+
+int pdv_scope_local_replica_count(const pdv_scope *scope) { return pdv_scope_replica_count(scope); }
 
 /* The share of `tensor` that belongs to `call`: each enclosing device takes one level off. */
 static pdv_error *find_part(pdv_scope *scope, const pdv_call *call, pdv_tensor **tensor) {

@@ -31,6 +31,8 @@ struct pdv_scope {
   int64_t deadline;
   pdv_error *error;
   pdv_copy_policy copy_policy;
+  int group;
+  int64_t step;
   bool is_replica; /* of a per-replica callback, or nested in one */
   bool is_lent;    /* to a callback, which must not close it */
   bool is_closed;

@@ -137,11 +137,13 @@ static void report_stall(const pdvi_job *job, int64_t waited) {
   char names[256];
   pdvi_text list = pdvi_text_in(names, sizeof names);
   pdv_event event = {.kind = PDV_EVENT_STALL,
+                     .waiter = -1,
+                     .seconds = (double)waited / PDVI_SECOND,
                      .replica = list_unfinished(job, &list),
                      .op = job->name,
                      .device = device->full_name.text};
   pdvi_events_send(&device->context->events, event, "%s on %s has waited %.1f s for %s", job->name,
-                   device->short_name.text, (double)waited / PDVI_SECOND, names);
+                   device->short_name.text, event.seconds, names);
 }
 
 static bool may_abandon(const pdvi_job *job) {

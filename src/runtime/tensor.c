@@ -106,20 +106,24 @@ static watcher *watchers_in(uintptr_t state) {
   return (watcher *)state; // NOLINT(performance-no-int-to-ptr): one word holds state and list
 }
 
+void pdvi_call_done(pdv_done_fn *done, void *arg, pdv_error *error) {
+  bool was_in_watcher = in_watcher;
+  in_watcher = true;
+  done(arg, error);
+  in_watcher = was_in_watcher;
+}
+
 static void call_watchers(watcher *newest, pdv_error *poison) {
   watcher *oldest = NULL;
   for (watcher *next; newest; oldest = newest, newest = next) {
     next = newest->next;
     newest->next = oldest;
   }
-  bool was_in_watcher = in_watcher;
-  in_watcher = true;
   for (watcher *next; oldest; oldest = next) {
     next = oldest->next;
-    oldest->done(oldest->arg, poison);
+    pdvi_call_done(oldest->done, oldest->arg, poison);
     pdvi_free(oldest);
   }
-  in_watcher = was_in_watcher;
 }
 
 void pdvi_tensor_publish(pdv_tensor *tensor, pdv_error *poison) {

@@ -115,7 +115,8 @@ static inline void pdvi_tensor_settle(pdv_tensor *tensor, pdv_error *poison) {
 }
 void pdvi_tensor_publish(pdv_tensor *tensor, pdv_error *poison);
 
-/* Whether this thread is in a pdv_done_fn, where it must not wait. */
+/* Calls a user's completion callback; and whether this thread is in one, where it must not wait. */
+void pdvi_call_done(pdv_done_fn *done, void *arg, pdv_error *error);
 bool pdvi_in_done_callback(void);
 
 #endif

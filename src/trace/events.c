@@ -29,6 +29,7 @@ void pdvi_events_send(pdvi_events *events, pdv_event event, const char *format, 
   event.size = sizeof event;
   event.message = message;
   if (!event.op) event.op = "";
+  if (!event.name) event.name = "";
   if (!event.device) event.device = "";
 
   /* Counting in before the test means that a closer either is seen here or sees the count. */

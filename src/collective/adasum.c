@@ -1,0 +1,75 @@
+/* Adasum pairs a and b as (1 - a.b / 2a.a) a + (1 - a.b / 2b.b) b. Its factors are found one level
+ * of the tree at a time. The levels below are computed again for each, so that no whole tensor of
+ * partial results is ever stored. */
+#include <float.h>
+#include <math.h>
+
+#include "base/error.h"
+#include "collective/rendezvous.h"
+#include "collective/tree.h"
+#include "runtime/executor.h"
+
+/* A dot product adds its blocks in order within each segment, and then the segments in order. They
+ * depend on the length alone, and are what the members share out. */
+enum { MOST_SEGMENTS = 64 };
+
+typedef double segment_sums[MOST_SEGMENTS][3];
+
+static void add_segment(pdvi_tree *tree, pdvi_range elements, int first, int size, double sums[3]) {
+  sums[0] = sums[1] = sums[2] = 0;
+  for (int64_t done = 0; done < elements.count; done += tree->chunk_length) {
+    int64_t left = elements.count - done;
+    pdvi_range chunk = {elements.first + done,
+                        left < tree->chunk_length ? left : tree->chunk_length};
+    const void *halves[2];
+    pdvi_tree_halves(tree, chunk, first, size, 0, halves);
+    if (!halves[0] || !halves[1]) return;
+    tree->lanes->dots(chunk.count, halves[0], halves[1], sums);
+  }
+}
+
+static void set_factors(double factors[2], segment_sums sums, int segments) {
+  double total[3] = {0};
+  for (int segment = 0; segment < segments; segment++)
+    for (int i = 0; i < 3; i++) total[i] += sums[segment][i];
+  for (int half = 0; half < 2; half++)
+    factors[half] = total[1 + half] < sqrt(DBL_MIN) ? 1 : 1 - total[0] / (2 * total[1 + half]);
+}
+
+static void find_factors(pdvi_tree *tree, segment_sums *sums) {
+  const pdvi_mover *mover = tree->mover;
+  int size = mover->roll->size;
+  int64_t count = pdvi_entry_item(mover->plan->leader, tree->item)->count;
+  int64_t blocks = (count + PDVI_DOT_BLOCK - 1) / PDVI_DOT_BLOCK;
+  int segments = blocks < MOST_SEGMENTS ? (int)blocks : MOST_SEGMENTS;
+  for (int half = 1; half < size && !tree->error; half *= 2) {
+    int tasks = segments * ((size + half - 1) / (2 * half));
+    for (int task = mover->share; task < tasks; task += mover->shares) {
+      int first = task / segments * 2 * half;
+      pdvi_range share = pdvi_share_of(blocks, task % segments, segments);
+      int64_t start = share.first * PDVI_DOT_BLOCK;
+      int64_t length = share.count * PDVI_DOT_BLOCK;
+      add_segment(tree, (pdvi_range){start, length < count - start ? length : count - start}, first,
+                  size - first < 2 * half ? size - first : 2 * half,
+                  sums[first + half][task % segments]);
+    }
+    tree->error = pdvi_member_sync(mover->member, tree->error);
+    for (int split = half; split < size; split += 2 * half)
+      set_factors(tree->factors[split], sums[split], segments);
+  }
+}
+
+void pdvi_adasum_prepare(pdvi_tree *tree) {
+  const pdvi_mover *mover = tree->mover;
+  pdvi_circle *circle = mover->member ? mover->member->circle : NULL;
+  segment_sums *own = NULL;
+  if (mover->share == 0) {
+    own = pdvi_bytes_new(mover->executor->records, (size_t)mover->roll->size * sizeof *own);
+    if (!own) tree->error = pdvi_error_first(tree->error, pdvi_out_of_memory());
+    if (circle) circle->shared = own;
+  }
+  tree->error = pdvi_member_sync(mover->member, tree->error);
+  if (!tree->error) find_factors(tree, circle ? circle->shared : own);
+  tree->error = pdvi_member_sync(mover->member, tree->error);
+  pdvi_bytes_free(own);
+}

@@ -1,0 +1,191 @@
+#include "collective/meeting.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "collective/mailbox.h"
+#include "collective/messages.h"
+#include "collective/named.h"
+#include "runtime/attrs.h"
+#include "runtime/executor.h"
+#include "runtime/scope.h"
+
+static pdvi_assembly *assembly_in(pdvi_meeting *base) {
+  return (pdvi_assembly *)((char *)base - offsetof(pdvi_assembly, base));
+}
+
+pdvi_assembly *pdvi_assembly_of(const pdv_call *call) {
+  return call && call->in_team && call->job->meeting ? assembly_in(call->job->meeting) : NULL;
+}
+
+void pdvi_assembly_lock(pdvi_assembly *assembly) {
+  pthread_mutex_lock(&assembly->lock);
+  if (!atomic_load(&assembly->has_more)) atomic_store(&assembly->has_more, true);
+}
+
+static pdvi_circle *find_circle(pdvi_assembly *assembly, int64_t group, int replica) {
+  pdvi_circle *circle = atomic_load(&assembly->circles);
+  while (circle && (circle->group->id != group || atomic_load(&circle->group->removed) ||
+                    pdvi_circle_rank(circle, replica) < 0))
+    circle = circle->next;
+  return circle;
+}
+
+static pdvi_place_in_group place_in(const pdvi_group *group, int replica) {
+  return (pdvi_place_in_group){group, replica, group->of[replica].rank, group->of[replica].size};
+}
+
+static pdvi_circle *add_circle(pdvi_assembly *assembly, const pdvi_place_in_group *place,
+                               pdvi_recycler *records) {
+  pdvi_circle *circle = pdvi_circle_create(place, assembly->everyone->crowded, records);
+  if (!circle) return NULL;
+  for (int rank = 0; rank < circle->size; rank++) {
+    const struct pdvi_departure *departure = &assembly->departures[circle->replicas[rank]];
+    if (atomic_load(&departure->has_left))
+      pdvi_circle_close(circle, circle->replicas[rank], departure->error);
+  }
+  circle->next = atomic_load(&assembly->circles);
+  atomic_store(&assembly->circles, circle);
+  return circle;
+}
+
+static pdv_error *enter_group(pdvi_assembly *assembly, int64_t id, pdvi_member *member) {
+  int replica = member->place.replica;
+  member->circle = assembly ? find_circle(assembly, id, replica) : NULL;
+  if (!member->circle) {
+    pdvi_group *group = assembly ? pdvi_group_find(assembly->device, id) : NULL;
+    if (!group) return pdv_error_new(PDV_INVALID_ARGUMENT, "there is no group %" PRId64, id);
+    pdvi_place_in_group place = place_in(group, replica);
+    if (place.size) {
+      pdvi_assembly_lock(assembly);
+      member->circle = find_circle(assembly, id, replica);
+      if (!member->circle) member->circle = add_circle(assembly, &place, member->executor->records);
+      pthread_mutex_unlock(&assembly->lock);
+    }
+    pdvi_group_release(group);
+    if (!place.size)
+      return pdv_error_new(PDV_INVALID_ARGUMENT, "this replica is not in group %" PRId64, id);
+    if (!member->circle) return pdvi_out_of_memory();
+  }
+  member->place = place_in(member->circle->group, replica);
+  return NULL;
+}
+
+static pdv_error *take_place(const pdv_call *call, int64_t group, pdvi_member *member) {
+  pdvi_assembly *assembly = pdvi_assembly_of(call);
+  int replica = pdv_call_replica(call);
+  member->place = (pdvi_place_in_group){NULL, replica, replica, pdv_call_replica_count(call)};
+  member->circle = assembly ? assembly->everyone : NULL;
+  if (!assembly && member->place.size > 1)
+    return pdv_error_new(PDV_FAILED_PRECONDITION, "it runs inside an op that is not a collective");
+  return group ? enter_group(assembly, group, member) : NULL;
+}
+
+pdv_error *pdvi_member_of_call(pdv_call *call, int64_t group, pdvi_member *out_member) {
+  *out_member = (pdvi_member){.job = call->job,
+                              .deadline = call->job->deadline,
+                              .context = call->device->context,
+                              .executor = call->executor};
+  return take_place(call, group, out_member);
+}
+
+pdv_error *pdvi_member_of_scope(pdv_scope *scope, int64_t group, pdvi_member *out_member) {
+  *out_member = (pdvi_member){.place.replica = -1};
+  if (!scope || !scope->context || (scope->within && scope->root->is_closed))
+    return pdvi_scope_check(scope);
+  if (pdv_device_replica_count(scope->device) > 1)
+    return pdv_error_new(PDV_FAILED_PRECONDITION,
+                         "it needs a replica's scope, from pdv_parallel_run or pdv_attach");
+  out_member->scope = scope;
+  out_member->deadline = scope->deadline;
+  out_member->context = scope->context;
+  out_member->executor = scope->runner;
+  return take_place(scope->within, group, out_member);
+}
+
+void pdv_scope_set_group(pdv_scope *scope, int group) {
+  if (scope && scope->context) scope->group = group;
+}
+
+static pdvi_place_in_group place_of_scope(pdv_scope *scope) {
+  pdvi_member member;
+  pdv_error *error = pdvi_member_of_scope(scope, scope ? scope->group : 0, &member);
+  pdv_error_release(error);
+  return error ? (pdvi_place_in_group){.rank = -1} : member.place;
+}
+
+int pdv_scope_rank(pdv_scope *scope) { return place_of_scope(scope).rank; }
+
+int pdv_scope_group_size(pdv_scope *scope) { return place_of_scope(scope).size; }
+
+static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *request,
+                 pdv_error *error) {
+  (void)base;
+  /* The attributes may be what was wrong, and then say nothing. */
+  pdv_error *malformed = request->attrs && (unsigned)request->attr_count <= PDV_MAX_ATTRS
+                             ? pdvi_attrs_check(NULL, request->attrs, request->attr_count)
+                             : pdvi_out_of_memory();
+  int attr_count = malformed ? 0 : request->attr_count;
+  pdv_error_release(malformed);
+  if (pdvi_messages_skip(scope, request->name, request->attrs, attr_count, error)) return;
+  const pdv_attr *group = pdvi_attrs_find(request->attrs, attr_count, "group");
+  pdvi_member member;
+  pdv_error *outside = pdvi_member_of_scope(scope, group ? group->i : 0, &member);
+  if (!outside) pdvi_circle_skip(member.circle, &member.place, error);
+  pdv_error_release(outside);
+}
+
+static void leave(pdvi_meeting *base, int replica, pdv_error *error) {
+  pdvi_assembly *assembly = assembly_in(base);
+  struct pdvi_departure *departure = &assembly->departures[replica];
+  /* Each device above a replica leaves in its name too, after it. */
+  if (atomic_load(&departure->has_left)) return;
+  departure->error = pdv_error_retain(error);
+  atomic_store(&departure->has_left, true);
+  pdvi_circle_close(assembly->everyone, replica, error);
+  if (!atomic_load(&assembly->has_more)) return;
+  pthread_mutex_lock(&assembly->lock);
+  for (pdvi_circle *circle = atomic_load(&assembly->circles); circle; circle = circle->next)
+    if (pdvi_circle_rank(circle, replica) >= 0) pdvi_circle_close(circle, replica, error);
+  bool has_receivers = assembly->mailbox;
+  pthread_mutex_unlock(&assembly->lock);
+  if (has_receivers) pdvi_wake_all();
+  pdvi_named_leave(assembly, replica);
+}
+
+static void destroy(pdvi_meeting *base) {
+  pdvi_assembly *assembly = assembly_in(base);
+  pdvi_named_destroy(assembly->named);
+  pdvi_mailbox_release(assembly->mailbox);
+  for (pdvi_circle *circle = atomic_load(&assembly->circles), *next; circle; circle = next) {
+    next = circle->next;
+    pdvi_circle_destroy(circle);
+  }
+  for (int i = 0; i < assembly->everyone->size; i++)
+    pdv_error_release(assembly->departures[i].error);
+  pdvi_circle_destroy(assembly->everyone);
+  pthread_mutex_destroy(&assembly->lock);
+  pdvi_record_free(assembly);
+}
+
+pdv_error *pdvi_meeting_open(pdv_call *call, bool crowded) {
+  static const pdvi_meeting_table table = {skip, leave, destroy};
+  pdvi_recycler *records = call->executor->records;
+  int size = call->device->replica_count;
+  size_t departure_bytes = (size_t)size * sizeof(struct pdvi_departure);
+  pdvi_assembly *assembly = pdvi_record_new(records, sizeof *assembly + departure_bytes);
+  pdvi_circle *everyone =
+      assembly ? pdvi_circle_create(&(pdvi_place_in_group){.size = size}, crowded, records) : NULL;
+  if (!everyone) {
+    pdvi_record_free(assembly);
+    return pdvi_out_of_memory();
+  }
+  *assembly = (pdvi_assembly){
+      .block = assembly->block, .base = {&table}, .device = call->device, .everyone = everyone};
+  pthread_mutex_init(&assembly->lock, NULL);
+  memset(assembly->departures, 0, departure_bytes);
+  call->job->meeting = &assembly->base;
+  call->job->owns_meeting = true;
+  return NULL;
+}

@@ -1,0 +1,41 @@
+/* All that the replicas of one job share: a circle for each group in use, named calls, messages,
+ * and who has left. */
+#ifndef PDVI_COLLECTIVE_MEETING_H
+#define PDVI_COLLECTIVE_MEETING_H
+
+#include "collective/rendezvous.h"
+
+typedef struct pdvi_assembly {
+  pdvi_block block;
+  pdvi_meeting base;
+  pdv_device *device; /* whose replicas they are; the job holds it */
+  pdvi_circle *everyone;
+
+  /* Set before any of the next three is. Until then a replica leaves without the lock: it marks
+   * itself and then reads this, and whoever sets this then reads the marks. */
+  atomic_bool has_more;
+  pthread_mutex_t lock;
+  _Atomic(pdvi_circle *) circles;
+  struct pdvi_named_calls *named;
+  struct pdvi_mailbox *mailbox;
+
+  struct pdvi_departure {
+    atomic_bool has_left;
+    pdv_error *error;
+  } departures[];
+} pdvi_assembly;
+
+/* Gives the call's job a meeting for all the replicas of its device. */
+pdv_error *pdvi_meeting_open(pdv_call *call, bool crowded);
+
+/* The meeting that the call is a replica of, or NULL. */
+pdvi_assembly *pdvi_assembly_of(const pdv_call *call);
+
+/* Locks it, for a use of what `has_more` covers. */
+void pdvi_assembly_lock(pdvi_assembly *assembly);
+
+/* The member that a running op is, or the one that a replica's scope is. */
+pdv_error *pdvi_member_of_call(pdv_call *call, int64_t group, pdvi_member *out_member);
+pdv_error *pdvi_member_of_scope(pdv_scope *scope, int64_t group, pdvi_member *out_member);
+
+#endif

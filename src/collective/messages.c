@@ -1,0 +1,175 @@
+#include "collective/messages.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "collective/mailbox.h"
+#include "collective/meeting.h"
+#include "runtime/attrs.h"
+#include "runtime/executor.h"
+#include "runtime/scope.h"
+#include "runtime/transfer.h"
+
+typedef struct route {
+  pdvi_mailbox *mailbox; /* a reference */
+  pdvi_key key;
+  /* The sender's, if the mailbox ends with this run and so nothing can come once it has left. */
+  const struct pdvi_departure *departure;
+} route;
+
+static int64_t number_in(const pdv_attr *attrs, int count, const char *name) {
+  const pdv_attr *attr = pdvi_attrs_find(attrs, count, name);
+  return attr ? attr->i : 0;
+}
+
+/* `call` is the op's own, or the one that its scope runs in. */
+static pdv_error *find_route(const pdv_call *call, const pdv_scope *scope, const pdv_attr *attrs,
+                             int attr_count, bool is_send, route *out_route) {
+  pdvi_assembly *assembly = pdvi_assembly_of(call);
+  int self = pdv_call_replica(call);
+  int count = pdv_call_replica_count(call);
+  int64_t peer = number_in(attrs, attr_count, "peer");
+  if (number_in(attrs, attr_count, "relative")) peer = (self + peer % count + count) % count;
+  if (peer < 0 || peer >= count)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "peer is %" PRId64 ", but the replicas are 0 to %d",
+                         peer, count - 1);
+  *out_route = (route){.key = {assembly ? assembly->device : NULL, is_send ? self : (int)peer,
+                               is_send ? (int)peer : self, ""}};
+  const pdv_attr *key = pdvi_attrs_find(attrs, attr_count, "key");
+  if (key && key->type == PDV_ATTR_TEXT)
+    memcpy(out_route->key.name, key->text, strlen(key->text) + 1);
+
+  while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
+  int64_t step = number_in(attrs, attr_count, "step");
+  if (step || !assembly || !scope->is_replica)
+    return pdvi_step_mailbox(call->device->context, step, &out_route->mailbox);
+  pdvi_assembly_lock(assembly);
+  if (!assembly->mailbox) assembly->mailbox = pdvi_mailbox_create();
+  out_route->mailbox = pdvi_mailbox_retain(assembly->mailbox);
+  pthread_mutex_unlock(&assembly->lock);
+  out_route->departure = &assembly->departures[out_route->key.from];
+  return out_route->mailbox ? NULL : pdvi_out_of_memory();
+}
+
+static pdv_error *route_of_call(const pdv_call *call, bool is_send, route *out_route) {
+  const pdvi_job *job = call->job;
+  return find_route(call, job->scope, job->attrs, job->attr_count, is_send, out_route);
+}
+
+static pdv_error *run_send(pdv_call *call) {
+  route way;
+  pdv_error *error = route_of_call(call, true, &way);
+  if (error) return error;
+  /* Tensors are immutable, so the message is the tensor itself. */
+  error = pdvi_mailbox_send(way.mailbox, &way.key, call->tensors[0], NULL, call->executor->records);
+  if (!error) pdvi_job_note_met(call->job);
+  pdvi_mailbox_release(way.mailbox);
+  return error;
+}
+
+static bool is_sender(const void *key, int rank) { return rank == ((const pdvi_key *)key)->from; }
+
+static pdv_error *await_letter(pdv_call *call, const route *way, pdvi_letter *letter) {
+  pdvi_member member = {.place = {NULL, way->key.to, way->key.to, pdv_call_replica_count(call)},
+                        .job = call->job,
+                        .deadline = call->job->deadline,
+                        .context = call->device->context};
+  pdvi_patience patience = {&member, {"recv", way->key.name, 0}, is_sender, &way->key, 0};
+  const pdvi_assembly *assembly = pdvi_assembly_of(call);
+  pdvi_waiter waiter = pdvi_waiter_at(&letter->is_filled, !assembly || assembly->everyone->crowded);
+  const struct pdvi_departure *sender = way->departure;
+  pdv_error *error = NULL;
+  while (!error && !atomic_load(&letter->is_filled)) {
+    if (sender && atomic_load(&sender->has_left))
+      error = sender->error ? pdvi_blame(sender->error, way->key.from)
+                            : pdvi_returned_error(&patience.label, way->key.from);
+    else
+      error = pdvi_patience_pause(&patience, &waiter);
+  }
+  if (error && pdvi_mailbox_withdraw(way->mailbox, letter)) return error;
+  pdv_error_release(error);
+  return letter->error;
+}
+
+static pdv_error *take_delivery(pdv_call *call, const pdvi_key *key, pdv_tensor *sent) {
+  pdv_tensor *received = pdvi_call_outputs(call)[0];
+  if (sent->array.dtype != received->array.dtype)
+    return pdv_error_new(PDV_FAILED_PRECONDITION,
+                         "replica %d sent \"%s\" as %s, but %s is expected", key->from, key->name,
+                         pdv_dtype_name(sent->array.dtype), pdv_dtype_name(received->array.dtype));
+  pdvi_tensor_copy_shape(received, sent);
+  if (sent->device != received->device) return pdvi_fill_from(call->executor, received, sent, 0);
+  pdvi_tensor_share(received, sent);
+  return NULL;
+}
+
+static pdv_error *run_recv(pdv_call *call) {
+  route way;
+  pdv_error *error = route_of_call(call, false, &way);
+  if (error) return error;
+  pdvi_job_note_met(call->job);
+  pdvi_letter letter;
+  pdvi_mailbox_receive(way.mailbox, &way.key, &letter);
+  error = await_letter(call, &way, &letter);
+  if (!error) error = take_delivery(call, &way.key, letter.tensor);
+  pdv_tensor_release(letter.tensor);
+  pdvi_mailbox_release(way.mailbox);
+  return error;
+}
+
+bool pdvi_messages_skip(pdv_scope *scope, const char *op, const pdv_attr *attrs, int attr_count,
+                        pdv_error *error) {
+  bool is_send = strcmp(op, "send") == 0;
+  if (!is_send && strcmp(op, "recv") != 0) return false;
+  /* A receive that was called off leaves its message to the next, as when it is already waiting. */
+  pdv_code code = pdv_error_code(error);
+  if (!pdvi_attrs_find(attrs, attr_count, "peer") ||
+      (!is_send && (code == PDV_CANCELLED || code == PDV_DEADLINE_EXCEEDED)))
+    return true;
+  route way;
+  pdv_error *lost = find_route(scope->within, scope, attrs, attr_count, is_send, &way);
+  if (!lost) {
+    pdv_error *blamed = pdvi_blame(error, way.key.from);
+    if (is_send)
+      lost = pdvi_mailbox_send(way.mailbox, &way.key, NULL, blamed, scope->runner->records);
+    else
+      pdvi_mailbox_skip(way.mailbox, &way.key, scope->runner->records);
+    pdv_error_release(blamed);
+    pdvi_mailbox_release(way.mailbox);
+  }
+  pdv_error_release(lost);
+  return true;
+}
+
+static pdv_error *recv_dtype(pdv_call *call) {
+  pdv_call_set_dtype(call, 0, (pdv_dtype)pdv_call_int(call, "dtype", PDV_NO_DTYPE));
+  return NULL;
+}
+
+pdv_error *pdvi_messages_register(pdv_context *context) {
+  static const pdv_attr_def attrs[] = {{"peer", PDV_ATTR_INT, true},
+                                       {"relative", PDV_ATTR_BOOL, false},
+                                       {"key", PDV_ATTR_TEXT, false},
+                                       {"step", PDV_ATTR_INT, false},
+                                       {"dtype", PDV_ATTR_DTYPE, true}};
+  pdv_op_def send = {.name = "send",
+                     .summary =
+                         "Hands x to a replica; a relative peer counts from this one, in a ring",
+                     .inputs = {"x"},
+                     .min_inputs = 1,
+                     .attrs = attrs,
+                     .attr_count = PDVI_COUNT_OF(attrs) - 1,
+                     .flags = PDV_OP_COLLECTIVE};
+  pdv_op_def recv = {.name = "recv",
+                     .summary = "Waits for what a replica sends under the key",
+                     .output_count = 1,
+                     .attrs = attrs,
+                     .attr_count = PDVI_COUNT_OF(attrs),
+                     .flags = PDV_OP_COLLECTIVE,
+                     .dtype_rule = recv_dtype};
+  pdv_error *error =
+      pdvi_op_define(context, send, PDVI_ORDINARY_OP, (pdv_kernel_def){.run = run_send});
+  return error ? error
+               : pdvi_op_define(context, recv, PDVI_ORDINARY_OP, (pdv_kernel_def){.run = run_recv});
+}
