@@ -61,18 +61,21 @@ static void train_step(pdv_scope *s, void *arg) {
   /* Each replica divides by the rows of the whole batch. The sum over replicas is then the batch's
    * mean, even where shards differ in size or are empty. */
   pdv_tensor *scale = pdv_scalar(s, PDV_FLOAT32, 1 / (double)t->batch.count);
-  pdv_tensor *gradients[MLP_PARAMETERS];
-  pdv_tensor *loss = mlp_gradients(s, &t->model, images, labels, scale, gradients);
+  pdv_tensor *own[MLP_RESULTS];
+  mlp_gradients(s, &t->model, images, labels, scale, own);
 
-  /* An allreduce gives every replica the same bits, so their weights never drift apart. */
+  /* One allreduce takes all the gradients and the loss, so the replicas meet once a step. It gives
+   * each of them the same bits, so their weights never drift apart. */
+  pdv_collective allreduce = {
+      .size = sizeof allreduce, .kind = PDV_ALLREDUCE, .reduction = PDV_SUM};
+  pdv_tensor *sums[MLP_RESULTS];
+  pdv_collect(s, &allreduce, own, MLP_RESULTS, sums);
+
   pdv_tensor *learning_rate = pdv_scalar(s, PDV_FLOAT32, t->learning_rate);
   pdv_tensor *step = pdv_scalar(s, PDV_INT64, (double)t->step);
-  for (int i = 0; i < MLP_PARAMETERS; i++) {
-    pdv_tensor *gradient = pdv_allreduce(s, gradients[i], PDV_SUM);
-    mlp_update(s, &t->model, i, gradient, learning_rate, step);
-  }
-  loss = pdv_allreduce(s, loss, PDV_SUM);
-  pdv_assign(s, t->loss, loss);
+  for (int i = 0; i < MLP_PARAMETERS; i++)
+    mlp_update(s, &t->model, i, sums[i], learning_rate, step);
+  pdv_assign(s, t->loss, sums[MLP_LOSS]);
 }
 
 static void run_step(trainer *t, int mode) {

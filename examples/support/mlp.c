@@ -48,8 +48,8 @@ pdv_tensor *mlp_predict(pdv_scope *s, const mlp *model, pdv_tensor *images) {
   return pdv_argmax(s, forward(s, model, images, inputs), 1, false);
 }
 
-pdv_tensor *mlp_gradients(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels,
-                          pdv_tensor *scale, pdv_tensor *out_gradients[MLP_PARAMETERS]) {
+void mlp_gradients(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels,
+                   pdv_tensor *scale, pdv_tensor *out_results[MLP_RESULTS]) {
   pdv_tensor *inputs[MLP_LAYERS];
   pdv_tensor *logits = forward(s, model, images, inputs);
 
@@ -57,13 +57,13 @@ pdv_tensor *mlp_gradients(pdv_scope *s, const mlp *model, pdv_tensor *images, pd
   pdv_tensor *delta = pdv_cross_entropy_grad(s, logits, labels, scale);
   for (int layer = MLP_LAYERS - 1; layer >= 0; layer--) {
     pdv_tensor *weight = model->parameters[weight_of(layer)];
-    out_gradients[weight_of(layer)] = pdv_matmul_transposed(s, inputs[layer], delta, true, false);
-    out_gradients[bias_of(layer)] = pdv_sum(s, delta, 1, (const int64_t[]){0}, false);
+    out_results[weight_of(layer)] = pdv_matmul_transposed(s, inputs[layer], delta, true, false);
+    out_results[bias_of(layer)] = pdv_sum(s, delta, 1, (const int64_t[]){0}, false);
     if (layer > 0) {
       delta = pdv_relu_grad(s, inputs[layer], pdv_matmul_transposed(s, delta, weight, false, true));
     }
   }
-  return pdv_mul(s, pdv_sum_all(s, pdv_cross_entropy(s, logits, labels)), scale);
+  out_results[MLP_LOSS] = pdv_mul(s, pdv_sum_all(s, pdv_cross_entropy(s, logits, labels)), scale);
 }
 
 void mlp_update(pdv_scope *s, const mlp *model, int parameter, pdv_tensor *gradient,

@@ -8,6 +8,9 @@
 /* Parameters come in the order weight 0, bias 0, weight 1, and so on. */
 enum { MLP_LAYERS = 4, MLP_PARAMETERS = 2 * MLP_LAYERS };
 
+/* What a backward pass gives: a gradient for each parameter, and then the loss. */
+enum { MLP_LOSS = MLP_PARAMETERS, MLP_RESULTS };
+
 /* Variables, all of the scope that made them. */
 typedef struct mlp {
   pdv_tensor *parameters[MLP_PARAMETERS];
@@ -24,9 +27,9 @@ pdv_tensor *mlp_images(pdv_scope *s, pdv_tensor *pixels);
 /* The likeliest class of each image, as int64. */
 pdv_tensor *mlp_predict(pdv_scope *s, const mlp *model, pdv_tensor *images);
 
-/* Returns `scale` times the sum of the images' cross-entropies, and finds the gradients of that. */
-pdv_tensor *mlp_gradients(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels,
-                          pdv_tensor *scale, pdv_tensor *out_gradients[MLP_PARAMETERS]);
+/* The loss is `scale` times the sum of the images' cross-entropies. */
+void mlp_gradients(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels,
+                   pdv_tensor *scale, pdv_tensor *out_results[MLP_RESULTS]);
 
 /* One step of Adam for one parameter; `step` counts from 1. */
 void mlp_update(pdv_scope *s, const mlp *model, int parameter, pdv_tensor *gradient,

@@ -21,13 +21,13 @@ typedef struct stepper {
 
 static void step_on_replica(pdv_scope *s, void *arg) {
   const stepper *t = arg;
-  pdv_tensor *gradients[MLP_PARAMETERS];
-  mlp_gradients(s, &t->model, t->images, t->labels, t->scale, gradients);
+  pdv_tensor *own[MLP_RESULTS];
+  pdv_tensor *sums[MLP_RESULTS];
+  mlp_gradients(s, &t->model, t->images, t->labels, t->scale, own);
+  pdv_collect(s, &(pdv_collective){.size = sizeof(pdv_collective)}, own, MLP_RESULTS, sums);
   pdv_tensor *step = pdv_scalar(s, PDV_INT64, (double)t->step);
-  for (int i = 0; i < MLP_PARAMETERS; i++) {
-    pdv_tensor *gradient = pdv_allreduce(s, gradients[i], PDV_SUM);
-    mlp_update(s, &t->model, i, gradient, t->learning_rate, step);
-  }
+  for (int i = 0; i < MLP_PARAMETERS; i++)
+    mlp_update(s, &t->model, i, sums[i], t->learning_rate, step);
 }
 
 static void step_loop(void *arg, int64_t iterations) {
