@@ -40,13 +40,27 @@ test_cases_pass_on_any_devices() {
   done
 }
 
-test_outside_cases() {
-  local file=$root/../shared/cases/onnx.jsonl
-  [[ -e $file ]] || skip 'no ../shared/cases folder beside the checkout'
+outside_cases_pass() {
+  local file=$root/../shared/cases/$1
+  [[ -e $file ]] || skip "no ../shared/cases/$1 beside the checkout"
   for devices in CPU:0 CPU:0,CPU:1,CPU:2; do
     run 0 pardev check --cpus 3 --devices "$devices" "$file"
     equal "$(cat out)" "$(grep -c . "$file") passed, 0 failed"
   done
+}
+
+test_onnx_cases() { outside_cases_pass onnx.jsonl; }
+
+test_horovod_cases() { outside_cases_pass horovod.jsonl; }
+
+test_inputs_that_cannot_be_packed_are_judged_too() {
+  fails "$(edited 'odd dtype' 's/FAILED_PRECONDITION/ABORTED/')" 'replica 2 has dtype int32'
+  fails "$(edited 'weights of two dtypes' 's/\[2\]/[3]/')" 'replica 0, index [0]: got 2, expected 3'
+  fails "$(edited 'weights of two dtypes' 's/"outputs".*/"outputs": []}/')" 'got 1 outputs, expected 0'
+}
+
+test_a_second_output_is_compared() {
+  fails "$(edited splits 's/\[2, 1\]/[2, 7]/')" 'output 1, replica 1, index [1]: got 1, expected 7'
 }
 
 test_replicas_default_to_the_listed_devices() {

@@ -41,7 +41,9 @@ test_ops() {
   run 0 pardev ops --json
   holds '.[0][] | select(.name == "full").attrs[0] == {name: "value", type: "float", required: true}'
   holds '.[0][] | select(.name == "exp") | .dtypes == ["float16", "bfloat16", "float32", "float64"]'
+  holds '.[0] | map(select(.name | IN("alltoall", "grouped")).outputs) | sort == [null, 2]'
   run 0 pardev ops
+  grep -q '^grouped(x\.\.\.; .*) -> any number of outputs$' out
   contains out 'full(like?; value: float, dtype?: dtype, shape?: ints)'
   contains out 'concat(part...; axis?: int)'
 }
@@ -51,6 +53,14 @@ test_bench_prints_a_row_for_each_workload() {
   run 0 pardev bench --json "${names[@]}"
   equal "$(jq -r .workload out | xargs)" "${names[*]}"
   holds 'all(.peer == "pardev" and .us > 0) and (last.data | IN("real", "synthetic"))'
+}
+
+# Seven elements make uneven shares on three replicas. A wrong result in a buffer is a failure.
+test_bench_runs_each_collective_on_any_devices() {
+  local names=({reducescatter,allgather,broadcast,alltoall,send-recv}-28 barrier
+    {named,separate,grouped}-allreduce-28)
+  run 0 pardev bench --json --devices CPU:0,CPU:0,CPU:0 "${names[@]}"
+  equal "$(jq -r .workload out | xargs)" "${names[*]}"
 }
 
 test_bench_refuses_bad_input_before_it_measures() {

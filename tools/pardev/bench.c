@@ -16,17 +16,44 @@ static const struct workload {
     {"op-fanout-async", op_fanout_async},
     {"run-empty", run_empty},
     {"allreduce-", allreduce},
+    {"reducescatter-", reducescatter},
+    {"allgather-", allgather},
+    {"broadcast-", broadcast},
+    {"alltoall-", alltoall},
+    {"named-allreduce-", named_allreduce},
+    {"barrier", barrier},
+    {"send-recv-", send_recv},
+    {"separate-allreduce-", separate_allreduce},
+    {"grouped-allreduce-", grouped_allreduce},
     {"train-step", train_step},
 };
 
 static const char *const default_names[] = {
-    "op-single",      "op-fanout-sync",    "op-fanout-async",    "run-empty",  "allreduce-4",
-    "allreduce-4096", "allreduce-1048576", "allreduce-67108864", "train-step",
+    "op-single",
+    "op-fanout-sync",
+    "op-fanout-async",
+    "run-empty",
+    "allreduce-4",
+    "allreduce-4096",
+    "allreduce-1048576",
+    "allreduce-67108864",
+    "reducescatter-65536",
+    "allgather-65536",
+    "broadcast-65536",
+    "alltoall-65536",
+    "named-allreduce-4096",
+    "barrier",
+    "send-recv-4096",
+    "separate-allreduce-256",
+    "grouped-allreduce-256",
+    "train-step",
 };
 
 static const char usage[] =
     "pardev bench [FLAG...] [WORKLOAD...]\n\n"
-    "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, allreduce-BYTES, train-step";
+    "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
+    "and with -BYTES after them: allreduce, reducescatter, allgather, broadcast, alltoall,\n"
+    "named-allreduce, send-recv, separate-allreduce, grouped-allreduce";
 
 typedef struct options {
   const char *devices;
@@ -57,7 +84,7 @@ static void print_row(const char *name, double us, const char *data_used, bool j
     print_json(json_pack("{ss ss sf ss*}", "peer", "pardev", "workload", name, "us", us, "data",
                          data_used));
   } else {
-    printf("%-20s %12.3f us", name, us);
+    printf("%-26s %12.3f us", name, us);
     if (data_used) printf("  on %s data", data_used);
     putchar('\n');
   }

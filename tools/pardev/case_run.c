@@ -62,17 +62,19 @@ static pdv_error *compare_data(pdv_tensor *actual, const case_tensor *expected, 
   return error;
 }
 
+static pdv_error *compare_part(const test_case *test, int output, int replica, pdv_tensor *part) {
+  char label[64];
+  snprintf(label, sizeof label, "output %d, replica %d", output, replica);
+  const case_tensor *expected = case_part(&test->outputs.values[output], replica);
+  pdv_error *error = compare_type(part, expected, label);
+  return error ? error : compare_data(part, expected, test->allowed, label);
+}
+
 static pdv_error *compare_output(pdv_scope *s, const test_case *test, int output,
                                  pdv_tensor *actual) {
   pdv_error *error = NULL;
-  for (int replica = 0; replica < test->replicas && !error; replica++) {
-    char label[64];
-    snprintf(label, sizeof label, "output %d, replica %d", output, replica);
-    const case_tensor *expected = case_part(&test->outputs.values[output], replica);
-    pdv_tensor *part = pdv_unpack(s, actual, replica);
-    error = compare_type(part, expected, label);
-    if (!error) error = compare_data(part, expected, test->allowed, label);
-  }
+  for (int replica = 0; replica < test->replicas && !error; replica++)
+    error = compare_part(test, output, replica, pdv_unpack(s, actual, replica));
   return error;
 }
 
@@ -95,6 +97,11 @@ static int collect_variables(pdv_scope *s, const test_case *test, pdv_tensor *co
   return count;
 }
 
+static pdv_error *compare_counts(const test_case *test, int count) {
+  if (count == test->outputs.count) return NULL;
+  return MISMATCH("got %d outputs, expected %d", count, test->outputs.count);
+}
+
 static pdv_error *compare_outputs(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs,
                                   pdv_tensor *const *outputs, int count) {
   pdv_tensor *variables[UPDATED_INPUT_BITS];
@@ -102,10 +109,7 @@ static pdv_error *compare_outputs(pdv_scope *s, const test_case *test, pdv_tenso
     count = collect_variables(s, test, inputs, variables);
     outputs = variables;
   }
-  if (count != test->outputs.count) {
-    return MISMATCH("got %d outputs, expected %d", count, test->outputs.count);
-  }
-  pdv_error *error = NULL;
+  pdv_error *error = compare_counts(test, count);
   for (int i = 0; i < count && !error; i++) error = compare_output(s, test, i, outputs[i]);
   return error;
 }
@@ -130,8 +134,14 @@ static pdv_tensor *make_input(pdv_scope *s, pdv_device *parallel, const case_val
   return pdv_pack(s, parts, replicas);
 }
 
+/* Where the op leaves it to the caller and the case lists none, there is one for each input. */
+static int output_count(const test_case *test) {
+  if (test->def && test->def->output_count != PDV_ANY_COUNT) return test->def->output_count;
+  return test->error != PDV_OK ? test->inputs.count : test->outputs.count;
+}
+
 static pdv_error *run_op(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs) {
-  int count = test->def ? test->def->output_count : test->outputs.count;
+  int count = output_count(test);
   pdv_tensor **outputs = allocate_or_exit(count, sizeof(pdv_tensor *));
   pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
                                    test->attr_count, outputs, count);
@@ -144,7 +154,7 @@ static pdv_error *run_op(pdv_scope *s, const test_case *test, pdv_tensor *const 
   return verdict;
 }
 
-pdv_error *case_run(const test_case *test, pdv_device *parallel) {
+static pdv_error *run_packed(const test_case *test, pdv_device *parallel) {
   pdv_scope *s = pdv_scope_open(parallel);
   pdv_tensor **inputs = allocate_or_exit(test->inputs.count, sizeof(pdv_tensor *));
   for (int i = 0; i < test->inputs.count; i++) {
@@ -156,4 +166,57 @@ pdv_error *case_run(const test_case *test, pdv_device *parallel) {
   free(inputs);
   pdv_scope_fail(s, verdict);
   return pdv_scope_close(s);
+}
+
+typedef struct replica_run {
+  const test_case *test;
+  pdv_error *verdicts[PDV_MAX_REPLICAS];
+} replica_run;
+
+/* The scope does not fail, or the others would be cancelled before they got errors of their own. */
+static void run_on_replica(pdv_scope *s, void *arg) {
+  replica_run *run = arg;
+  const test_case *test = run->test;
+  int replica = pdv_scope_replica(s);
+  int count = output_count(test);
+  pdv_tensor **inputs = allocate_or_exit(test->inputs.count + count, sizeof(pdv_tensor *));
+  pdv_tensor **outputs = inputs + test->inputs.count;
+  for (int i = 0; i < test->inputs.count; i++) {
+    const case_tensor *part = case_part(&test->inputs.values[i], replica);
+    inputs[i] = pdv_constant(s, part->dtype, part->rank, part->dims, part->data);
+  }
+  pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
+                                   test->attr_count, outputs, count);
+  pdv_error *verdict = compare_errors(outcome, test->error);
+  if (!verdict && !outcome) verdict = compare_counts(test, count);
+  for (int i = 0; i < count; i++) {
+    if (!verdict && !outcome) verdict = compare_part(test, i, replica, outputs[i]);
+    pdv_tensor_release(outputs[i]);
+  }
+  run->verdicts[replica] = verdict;
+  pdv_error_release(outcome);
+  free(inputs);
+}
+
+static pdv_error *run_apart(const test_case *test, pdv_device *parallel) {
+  replica_run run = {.test = test};
+  pdv_error *verdict = pdv_parallel_run(parallel, run_on_replica, &run, NULL);
+  for (int replica = 0; replica < test->replicas; replica++) {
+    if (!verdict) verdict = pdv_error_retain(run.verdicts[replica]);
+    pdv_error_release(run.verdicts[replica]);
+  }
+  return verdict;
+}
+
+/* The parts of a parallel tensor have one dtype. */
+static bool can_pack(const case_values *inputs) {
+  for (const case_value *value = inputs->values; value < inputs->values + inputs->count; value++) {
+    for (int part = 1; part < value->part_count; part++)
+      if (value->parts[part].dtype != value->parts[0].dtype) return false;
+  }
+  return true;
+}
+
+pdv_error *case_run(const test_case *test, pdv_device *parallel) {
+  return can_pack(&test->inputs) ? run_packed(test, parallel) : run_apart(test, parallel);
 }

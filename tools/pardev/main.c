@@ -13,7 +13,7 @@ static const struct command {
     {"devices", "list the devices", devices_command},
     {"ops", "list the ops and their attributes", ops_command},
     {"check", "run files of test cases", check_command},
-    {"bench", "time dispatch, allreduce and a training step", bench_command},
+    {"bench", "time dispatch, collectives and a training step", bench_command},
 };
 
 static void print_usage(FILE *out) {

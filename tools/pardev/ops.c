@@ -44,9 +44,11 @@ static json_t *op_json(const pdv_op_def *op) {
     }
   }
 
-  return json_pack("{ss ss? so si si si so so}", "name", op->name, "summary", op->summary, "inputs",
+  json_t *outputs =
+      op->output_count == PDV_ANY_COUNT ? json_null() : json_integer(op->output_count);
+  return json_pack("{ss ss? so si si so so so}", "name", op->name, "summary", op->summary, "inputs",
                    inputs, "min_inputs", op->min_inputs, "max_inputs", max_inputs(op), "outputs",
-                   op->output_count, "attrs", attrs, "dtypes", dtypes);
+                   outputs, "attrs", attrs, "dtypes", dtypes);
 }
 
 /* As in "sum(x; axes?: ints, keepdims?: bool)", where "?" marks what may be left out. */
@@ -62,7 +64,10 @@ static void print_op(const pdv_op_def *op) {
     if (i > 0 || input_count > 0) fputs(i > 0 ? ", " : "; ", stdout);
     printf("%s%s: %s", attr->name, attr->required ? "" : "?", attr_type_name(attr->type));
   }
-  puts(")");
+  putchar(')');
+  if (op->output_count == PDV_ANY_COUNT) fputs(" -> any number of outputs", stdout);
+  if (op->output_count > 1) printf(" -> %d outputs", op->output_count);
+  putchar('\n');
   if (op->summary && *op->summary) printf("    %s\n", op->summary);
 }
 

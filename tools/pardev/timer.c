@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "support/check.h"
 #include "support/clock.h"
 #include "workload.h"
 
@@ -30,4 +31,29 @@ double median_us(loop_fn *loop, void *arg) {
   for (int round = 0; round < ROUNDS; round++) seconds[round] = time_round(loop, arg, iterations);
   qsort(seconds, ROUNDS, sizeof *seconds, compare_doubles);
   return seconds[ROUNDS / 2] * 1e6 / (double)iterations;
+}
+
+typedef struct replica_loop {
+  pdv_device *parallel;
+  replica_step_fn *step;
+  const void *arg;
+  int64_t iterations;
+} replica_loop;
+
+static void loop_on_replica(pdv_scope *s, void *arg) {
+  const replica_loop loop = *(const replica_loop *)arg;
+  int replica = pdv_scope_replica(s);
+  pdv_error *error = NULL;
+  for (int64_t i = 0; i < loop.iterations && !error; i++) error = loop.step(s, replica, loop.arg);
+  pdv_scope_fail(s, error);
+}
+
+static void loop_on_replicas(void *arg, int64_t iterations) {
+  replica_loop *loop = arg;
+  loop->iterations = iterations;
+  check(pdv_parallel_run(loop->parallel, loop_on_replica, loop, NULL));
+}
+
+double median_us_on_replicas(pdv_device *parallel, replica_step_fn *step, const void *arg) {
+  return median_us(loop_on_replicas, &(replica_loop){parallel, step, arg, 0});
 }

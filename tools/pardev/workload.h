@@ -17,12 +17,20 @@ typedef struct bench {
 /* Returns the microseconds that an iteration takes. Exits on failure. */
 typedef double workload_fn(bench *b);
 
-workload_fn op_single, op_fanout_sync, op_fanout_async, run_empty, allreduce, train_step;
+workload_fn op_single, op_fanout_sync, op_fanout_async, run_empty, train_step;
+workload_fn allreduce, reducescatter, allgather, broadcast, alltoall, named_allreduce;
+workload_fn barrier, send_recv, separate_allreduce, grouped_allreduce;
 
 /* Must not return before the last iteration's work is done. */
 typedef void loop_fn(void *arg, int64_t iterations);
 
 /* The median, over 7 rounds after a warm-up, of an iteration's mean time. */
 double median_us(loop_fn *loop, void *arg);
+
+/* One replica's part of an iteration. It returns an error, or fails the scope. */
+typedef pdv_error *replica_step_fn(pdv_scope *s, int replica, const void *arg);
+
+/* The same for a step that each replica repeats inside one callback. */
+double median_us_on_replicas(pdv_device *parallel, replica_step_fn *step, const void *arg);
 
 #endif
