@@ -87,7 +87,8 @@ typedef struct pdv_device_table {
   pdv_error *(*copy)(void *state, void *queue, const pdv_transfer *transfer);
   /* All three or none; without them, work is done when a kernel or copy returns. A fence passes
    * when the work queued before it is done, and may outlive its queue. `wait_fence` holds back
-   * `queue`'s later work or, given `host`, blocks the caller and returns that work's error. */
+   * `queue`'s later work or, given `host` and no queue, blocks the caller and returns that work's
+   * error. */
   pdv_error *(*record_fence)(void *state, void *queue, void **out_fence);
   pdv_error *(*wait_fence)(void *state, void *queue, void *fence, bool host);
   void (*free_fence)(void *state, void *fence);

@@ -36,7 +36,8 @@ PDV_API pdv_device *pdv_tensor_device(const pdv_tensor *tensor);
 PDV_API bool pdv_tensor_is_done(const pdv_tensor *tensor);
 
 /* Blocks until the handle is done, and returns its poison. Like every wait that takes a `limit`, it
- * gives up at that scope's deadline or cancellation; NULL sets no limit. */
+ * gives up at that scope's deadline or cancellation; NULL sets no limit. On a device with fences,
+ * done means queued: a read, or the executor's wait, waits for the device itself. */
 PDV_API PDV_MUST_USE pdv_error *pdv_tensor_wait(pdv_tensor *tensor, pdv_scope *limit);
 
 /* `error` is the poison, lent for the call. It must not wait for other ops. */

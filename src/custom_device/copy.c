@@ -29,7 +29,8 @@ static pdv_error *copy(pdv_scope *scope, pdv_tensor *x, pdv_device *device, pdv_
     return pdv_error_new(PDV_INVALID_ARGUMENT, "device is NULL or of another context");
   pdv_error *error = pdvi_scope_resolve(scope, x, "x", &x);
   if (error) return error;
-  if (x->is_variable && pdvi_device_is_custom(x->device)) {
+  /* A slot runs at once, so the variable is first read in its turn. */
+  if (x->is_variable && (pdvi_device_is_custom(x->device) || pdvi_device_is_custom(device))) {
     pdv_tensor *value = NULL;
     error = identity_on(scope, x, x->device, &value);
     if (!error) error = copy(scope, value, device, out_copy);

@@ -3,6 +3,7 @@
 #include <pardev/parallel.h>
 
 #include "base/error.h"
+#include "runtime/executor.h"
 #include "runtime/job.h"
 #include "runtime/scope.h"
 
@@ -13,6 +14,18 @@ static const pdvi_op run_op = {.def = {.size = sizeof(pdv_op_def),
                                        .dtypes = UINT32_MAX},
                                .role = PDVI_RUNS_CALLBACK};
 
+/* A callback may wait for the result of an op that was queued earlier on a wrapping device. That op
+ * must reach the replicas first, or each would wait for the other. */
+static pdv_error *await_inbound(pdv_device *device, pdv_scope *scope) {
+  pdv_device *owner = pdvi_device_team_owner(device);
+  if (!owner) return NULL;
+  pdvi_waiter waiter = pdvi_waiter_at(&owner->inbound, true);
+  pdv_error *error = NULL;
+  while (!error && atomic_load(&owner->inbound) && !pdvi_on_library_thread())
+    error = pdvi_scope_pause(scope, &waiter);
+  return error ? pdvi_error_locate(error, run_op.def.name, device->short_name.text, -1) : NULL;
+}
+
 static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callback) {
   if (!device || !callback->run)
     return pdvi_null_argument("pdv_parallel_run", "device or callback");
@@ -21,7 +34,8 @@ static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callb
                          "pdv_parallel_run: a replica's or a device's scope cannot start a run");
   pdv_scope *scope = limit ? pdvi_scope_nest_on(limit, device) : pdv_scope_open(device);
   pdvi_request request = {.op = &run_op, .name = run_op.def.name, .callback = callback};
-  pdv_error *error = pdvi_execute(scope, &request);
+  pdv_error *error = await_inbound(device, scope);
+  if (!error) error = pdvi_execute(scope, &request);
   return pdvi_error_first(error, pdv_scope_close(scope));
 }
 

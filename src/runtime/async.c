@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
+#include "runtime/fence.h"
 #include "runtime/scope.h"
 
 /* The records of this many small ops stay in a core's second-level cache. */
@@ -112,7 +113,7 @@ pdv_error *pdvi_async_take_error(pdv_executor *executor) {
   pdv_error *error = executor->error;
   executor->error = NULL;
   pthread_mutex_unlock(&executor->context->failure_lock);
-  return error;
+  return pdvi_error_first(error, pdvi_fence_await_reported(executor));
 }
 
 pdv_error *pdv_executor_wait(pdv_executor *executor, pdv_scope *limit) {

@@ -105,10 +105,11 @@ static void release_devices(pdv_context *context) {
 
 pdv_error *pdv_context_close(pdv_context *context) {
   if (!context) return NULL;
+  atomic_store(&context->closing, true);
+  pdv_error *error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
   pthread_mutex_lock(&context->lock);
   atomic_store(&context->closed, true);
   pthread_mutex_unlock(&context->lock);
-  pdv_error *error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
   pdvi_executors_end(context);
   release_devices(context);
   pdvi_events_close(&context->events);

@@ -18,7 +18,8 @@ typedef pdv_error *pdvi_handler_fn(pdvi_job *job);
 struct pdv_context {
   pdv_context_options options; /* with the defaults filled in */
   pdvi_handler_fn *handler;
-  pdv_device *host; /* the first device; NULL once closed */
+  pdv_device *host;    /* the first device; NULL once closed */
+  atomic_bool closing; /* users' new ops are refused, while queued ones may still need anything */
   atomic_bool closed;
   atomic_uint cache_generation; /* an executor that has not seen it tidies its queues */
   pdvi_registry registry;

@@ -34,6 +34,7 @@ struct pdv_device {
 
   /* Written all the time, so kept off the lines that every op reads. */
   _Alignas(PDVI_CACHE_LINE) pdvi_refs refs;
+  atomic_int inbound; /* async jobs on a device above it, which will reach its team only later */
   atomic_int_fast64_t counters[PDVI_COUNTERS];
   pthread_mutex_t fence_lock; /* guards the fences of the device's buffers */
 };

@@ -168,6 +168,7 @@ void pdvi_call_run(pdv_call *call) {
 }
 
 void pdvi_call_serve(pdv_call *call) {
+  atomic_store_explicit(&call->progress, PDVI_STARTED, memory_order_relaxed);
   pdvi_call_fail(call, pdvi_call_start(call));
   if (call->job->op->def.flags & PDV_OP_STATEFUL) {
     pdvi_waiter waiter = pdvi_waiter_at(&call->holds, true);
@@ -246,7 +247,7 @@ static void finish(pdv_call *call) {
   if (call->in_team && job->owns_meeting)
     job->meeting->table->leave(job->meeting, call->replica, call->error);
   if (call->error && !atomic_exchange(&job->failed, true)) pdvi_wake_all();
-  atomic_store_explicit(&call->done, true, memory_order_relaxed);
+  atomic_store_explicit(&call->progress, PDVI_DONE, memory_order_relaxed);
   drop_shared_hold(call->parent);
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "runtime/context.h"
+#include "runtime/fence.h"
 #include "runtime/job.h"
 #include "runtime/queue.h"
 
@@ -14,7 +15,7 @@ enum { RUNNING = 1, CLOSED = 2, FLAGS = RUNNING | CLOSED };
  * busy producer keeps that cache line and the next batch is larger. */
 enum { GATHERING_PAUSES = 64 };
 
-static _Thread_local pdv_executor *this_thread;
+static PDVI_THREAD_LOCAL pdv_executor *this_thread;
 
 pdv_executor *pdvi_thread_executor(void) { return this_thread; }
 
@@ -33,12 +34,15 @@ static pdv_executor *new_executor(pdv_context *context) {
                              .cpu = -1,
                              .cache_generation = atomic_load(&context->cache_generation),
                              .refs = 1};
+  pthread_mutex_init(&executor->fence_lock, NULL);
   pdvi_ref(&context->refs);
   return executor;
 }
 
 void pdvi_executor_release(pdv_executor *executor) {
   if (!executor || !pdvi_unref(&executor->refs)) return;
+  pdv_error_release(pdvi_fence_await_reported(executor));
+  pthread_mutex_destroy(&executor->fence_lock);
   pdvi_queues_close(executor);
   pdvi_recycler_close(executor->records);
   pdv_error_release(executor->error);
@@ -64,10 +68,14 @@ bool pdvi_executor_post(pdv_executor *executor, pdv_call *call) {
 
 bool pdvi_executor_claim(pdv_executor *executor) {
   uintptr_t idle = 0;
-  return atomic_compare_exchange_strong(&executor->inbox, &idle, RUNNING);
+  if (!atomic_compare_exchange_strong(&executor->inbox, &idle, RUNNING)) return false;
+  executor->claimed_from = this_thread;
+  this_thread = executor;
+  return true;
 }
 
 void pdvi_executor_give_up(pdv_executor *executor) {
+  this_thread = executor->claimed_from;
   if (atomic_fetch_sub(&executor->inbox, RUNNING) != RUNNING) pdvi_ring(&executor->bell);
 }
 

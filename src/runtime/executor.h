@@ -34,6 +34,7 @@ struct pdv_executor {
   /* Whoever is running it. */
   _Alignas(PDVI_CACHE_LINE) struct pdvi_queue *queues;
   unsigned cache_generation;
+  pdv_executor *claimed_from; /* what the claiming thread was running before */
 
   /* A stack of posted calls, with flags in the low bits. */
   _Alignas(PDVI_CACHE_LINE) atomic_uintptr_t inbox;
@@ -47,6 +48,8 @@ struct pdv_executor {
   atomic_bool mixed_routes;
   pdv_error *error; /* this and its ticket are under the context's failure lock */
   uint64_t error_ticket;
+  pthread_mutex_t fence_lock;
+  struct pdvi_use *fences; /* the last of its jobs' on each queue */
 };
 
 /* Starts an executor with a thread, placed for `serves` unless that is NULL. */
@@ -68,7 +71,7 @@ void pdvi_executor_release(pdv_executor *executor);
 /* Never blocks. False if the inbox is closed. */
 bool pdvi_executor_post(pdv_executor *executor, pdv_call *call);
 
-/* Lets the calling thread run the executor, if it is idle, until it gives it up. */
+/* If the executor is idle, the calling thread counts as its own until it gives it up. */
 bool pdvi_executor_claim(pdv_executor *executor);
 void pdvi_executor_give_up(pdv_executor *executor);
 

@@ -25,6 +25,14 @@ void pdvi_fence_after(pdvi_queue *queue, pdvi_fence *fence, const pdv_tensor *te
 
 void pdvi_fence_release(pdvi_fence *fence);
 
+/* Notes that an async executor's work on this queue lasts until `fence`, which may be NULL; and
+ * blocks until all that was noted is done. */
+void pdvi_fence_report_to(pdv_executor *executor, pdvi_queue *queue, pdvi_fence *fence);
+pdv_error *pdvi_fence_await_reported(pdv_executor *executor);
+
+/* Blocks until the tensor has been written, and returns that work's error. */
+pdv_error *pdvi_fence_await_write(const pdv_tensor *tensor);
+
 /* These block: until the queue's work so far is done, and until nothing uses the buffer. */
 pdv_error *pdvi_fence_drain(pdvi_queue *queue);
 void pdvi_fence_retire(pdvi_buffer *buffer);

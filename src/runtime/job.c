@@ -72,6 +72,7 @@ static pdvi_job *new_job(pdv_scope *scope, const pdvi_request *request, const pd
   job->callback.release = NULL;
   job->request = NULL;
   job->fanned_out = NULL;
+  job->bound_for = NULL;
   job->shares_core = false;
   if (request->attr_count) memcpy(record + inputs_end, request->attrs, attrs_end - inputs_end);
 

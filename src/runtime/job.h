@@ -78,6 +78,7 @@ struct pdvi_job {
   struct pdvi_request_text *request; /* NULL if its device was asked for by name */
   pdv_call *fanned_out;              /* the call that a sync caller's own thread gave to a team */
   atomic_int *stuck;                 /* that team's count of abandoned jobs */
+  atomic_int *bound_for;             /* the count of inbound jobs that this one is in, or NULL */
   bool shares_core;                  /* one of that team's threads needs the caller's core */
 };
 
@@ -92,6 +93,8 @@ typedef struct pdvi_children {
   size_t stride;
   _Alignas(PDVI_CACHE_LINE) char calls[];
 } pdvi_children;
+
+enum { PDVI_QUEUED, PDVI_STARTED, PDVI_DONE };
 
 /* With two inputs and an output, two cache lines. */
 struct pdv_call {
@@ -114,10 +117,10 @@ struct pdv_call {
     struct pdvi_tally *tallies; /* of a callback */
   };
   int16_t poster_cpu;
-  bool in_team; /* it runs as a replica, or beneath one */
-  bool claimed; /* its updated variables */
-  atomic_bool done;
-  pdv_tensor *tensors[]; /* inputs, then outputs */
+  bool in_team;             /* it runs as a replica, or beneath one */
+  bool claimed;             /* its updated variables */
+  _Atomic uint8_t progress; /* for a caller that asks whom it is waiting for */
+  pdv_tensor *tensors[];    /* inputs, then outputs */
 };
 
 static inline size_t pdvi_round_to_line(size_t bytes) {

@@ -48,12 +48,14 @@ static pdv_error *bring_input(pdv_call *call, int index) {
   return error;
 }
 
-/* Whether nothing but this job holds the input, at any level of wrapping. */
+/* Whether nothing but this job holds the input, at any level of wrapping. The whole comes first: as
+ * long as another holds that, it can still unpack the part. */
 static bool holds_input_alone(const pdv_call *call, int index) {
   const pdv_tensor *input = call->tensors[index];
-  if (!pdvi_is_unique(&input->refs)) return false;
-  if (!call->parent) return call->job->reporter;
-  return call->parent->tensors[index] != input && holds_input_alone(call->parent, index);
+  bool above = call->parent
+                   ? call->parent->tensors[index] != input && holds_input_alone(call->parent, index)
+                   : call->job->reporter != NULL;
+  return above && pdvi_is_unique(&input->refs);
 }
 
 static bool reuse_input(pdv_call *call, pdv_tensor *output) {
@@ -106,6 +108,7 @@ static pdv_error *run_between_fences(pdv_call *call) {
   for (pdv_tensor *kept = call->temporaries; kept; kept = (pdv_tensor *)kept->block.next)
     if (pdvi_tensor_state(kept) == PDVI_PENDING) /* scratch */
       pdvi_fence_after(call->queue, fence, kept, PDVI_WRITE);
+  pdvi_fence_report_to(call->job->reporter, call->queue, fence);
   pdvi_fence_release(fence);
   return error;
 }

@@ -29,10 +29,15 @@ static pdv_device *host_if_small_integers(const pdvi_job *job) {
   if (!job->input_count || job->op->def.flags & exempt) return NULL;
   for (int i = 0; i < job->input_count; i++) {
     const pdv_tensor *input = job->inputs[i];
-    if (!input->device->is_host || pdvi_tensor_state(input) != PDVI_READY ||
-        (input->array.dtype != PDV_INT32 && input->array.dtype != PDV_INT64) ||
-        input->array.count > MOST_PINNED_ELEMENTS)
+    if (!input->device->is_host ||
+        (input->array.dtype != PDV_INT32 && input->array.dtype != PDV_INT64))
       return NULL;
+  }
+  for (int i = 0; i < job->input_count; i++) {
+    /* Waiting for its size keeps the placement from depending on timing. The op meets any error. */
+    pdv_error *error = pdv_tensor_wait(job->inputs[i], job->scope);
+    pdv_error_release(error);
+    if (error || job->inputs[i]->array.count > MOST_PINNED_ELEMENTS) return NULL;
   }
   pdv_device *host = job->inputs[0]->device;
   return pdvi_op_kernel(job->op, host->type_id, job->inputs[0]->array.dtype) ? host : NULL;

@@ -131,8 +131,10 @@ pdv_error *pdvi_scope_check_open(const pdv_scope *scope) {
 
 pdv_error *pdvi_scope_check(const pdv_scope *scope) {
   pdv_error *error = pdvi_scope_check_open(scope);
-  if (error || !atomic_load_explicit(&scope->context->closed, memory_order_relaxed)) return error;
-  return pdvi_context_closed_error();
+  if (error || !atomic_load_explicit(&scope->context->closing, memory_order_relaxed)) return error;
+  bool serves_queued_work = pdvi_thread_executor() && !scope->executor;
+  return serves_queued_work && !atomic_load(&scope->context->closed) ? NULL
+                                                                     : pdvi_context_closed_error();
 }
 
 pdv_tensor *pdv_scope_fail(pdv_scope *scope, pdv_error *error) {

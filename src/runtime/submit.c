@@ -67,6 +67,7 @@ void pdvi_job_finish(pdvi_job *job) {
   uint64_t ticket = reporter ? job->ticket : 0;
   pdv_error *error = reporter ? pdv_error_retain(call->error) : NULL;
   if (job->abandoned && job->fanned_out) atomic_fetch_sub(job->stuck, 1);
+  if (job->bound_for && atomic_fetch_sub(job->bound_for, 1) == 1) pdvi_wake(job->bound_for);
   /* Let go first, so that whoever waits for the executor finds its tensors released. */
   pdvi_job_destroy(job);
   pdvi_scope_release(scope);
@@ -98,6 +99,8 @@ static pdv_error *run_async(pdvi_job *job, pdv_tensor **out_tensors) {
     }
     if (!error) pdvi_call_drop_hold(call);
   } else {
+    pdv_device *beneath = call->device->has_team ? pdvi_device_team_owner(call->device) : NULL;
+    if (beneath) atomic_fetch_add(job->bound_for = &beneath->inbound, 1);
     call->executor = executor;
     call->poster_cpu = (int16_t)sched_getcpu();
     if (!pdvi_executor_post(executor, call))
@@ -123,7 +126,7 @@ static int list_unfinished(const pdvi_job *job, pdvi_text *list) {
   int first = -1;
   for (int i = 0; job->fanned_out && i < job->fanned_out->children->count; i++) {
     const pdv_call *child = pdvi_call_child(job->fanned_out, i);
-    if (atomic_load(&child->done)) continue;
+    if (atomic_load(&child->progress) == PDVI_DONE) continue;
     pdvi_text_add(list, "%sreplica %d (%s)", first < 0 ? "" : ", ", child->replica,
                   child->device->short_name.text);
     if (first < 0) first = child->replica;
@@ -185,6 +188,12 @@ static pdv_error *await(pdvi_job *job) {
   return NULL;
 }
 
+static bool has_started_replica(const pdvi_job *job) {
+  for (int i = 0; job->fanned_out && i < job->fanned_out->children->count; i++)
+    if (atomic_load(&pdvi_call_child(job->fanned_out, i)->progress) == PDVI_STARTED) return true;
+  return false;
+}
+
 /* Leaves the job to finish alone. Takes `reason`, and returns the error to report. */
 static pdv_error *abandon(pdvi_job *job, pdv_error *reason) {
   pdv_call *call = pdvi_job_call(job);
@@ -206,6 +215,8 @@ static pdv_error *abandon(pdvi_job *job, pdv_error *reason) {
 
   hold_everything(job);
   job->abandoned = true;
+  /* A job that is only queued behind other work says nothing against the team. */
+  if (!has_started_replica(job)) job->fanned_out = NULL;
   if (job->fanned_out) atomic_fetch_add(job->stuck, 1);
   pdvi_call_drop_hold(call);
   return error;

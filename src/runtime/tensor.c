@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "base/wait.h"
 #include "runtime/buffer.h"
 #include "runtime/scope.h"
@@ -26,7 +27,7 @@ typedef struct many_parts {
 } many_parts;
 
 /* Set while a completion callback runs: whatever it waited for might be queued behind it. */
-static _Thread_local bool in_watcher;
+static PDVI_THREAD_LOCAL bool in_watcher;
 
 pdv_error *pdvi_tensor_set_shape(pdv_tensor *tensor, int rank, const int64_t *dims) {
   pdv_array *array = &tensor->array;

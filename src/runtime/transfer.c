@@ -18,7 +18,8 @@ static pdv_error *queue_copy(pdv_executor *executor, pdv_device *device, const p
   if (!error && to) error = pdvi_fence_before(queue, to, PDVI_WRITE);
   if (!error) error = device->table.copy(device->state, queue->handle, transfer);
   if (error) return error;
-  if (!to) return pdvi_fence_drain(queue);
+  /* The writer's error need not show on this queue. */
+  if (!to) return pdvi_error_first(pdvi_fence_await_write(from), pdvi_fence_drain(queue));
   pdvi_fence *fence = NULL;
   error = pdvi_fence_record(queue, &fence);
   if (from) pdvi_fence_after(queue, fence, from, PDVI_READ);

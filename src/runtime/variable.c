@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "runtime/buffer.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
@@ -29,7 +30,7 @@ void pdvi_variable_destroy(pdvi_variable *variable) {
 }
 
 static pdv_error *claim(const pdv_call *call, pdvi_variable *variable) {
-  static _Thread_local char this_thread;
+  static PDVI_THREAD_LOCAL char this_thread;
   pdvi_waiter waiter = pdvi_waiter_at(&variable->holder, false);
   for (const void *holder = NULL;
        !atomic_compare_exchange_strong(&variable->holder, &holder, &this_thread); holder = NULL) {
@@ -151,9 +152,14 @@ pdv_error *pdvi_variables_claim(pdv_call *call) {
   return error;
 }
 
+/* A device that runs an op again in its own scope writes on behalf of the job that it was given. */
+static void note_written(pdvi_job *job) {
+  for (; job && !job->scope->is_replica; job = job->scope->within ? job->scope->within->job : NULL)
+    atomic_store_explicit(&job->wrote, true, memory_order_relaxed);
+}
+
 void pdvi_variables_release(pdv_call *call) {
-  if (!call->error && call->parent)
-    atomic_store_explicit(&call->job->wrote, true, memory_order_relaxed);
+  if (!call->error && call->in_team) note_written(call->job);
   pdv_tensor *replaced[32];
   int count = 0;
   for (uint32_t bits = call->job->op->def.updated_inputs; bits; bits &= bits - 1) {
