@@ -31,7 +31,7 @@ PDV_API const char *pdv_code_name(pdv_code code);
 
 /* Formats as printf does. Never NULL: without memory it is a RESOURCE_EXHAUSTED error. */
 PDV_API PDV_MUST_USE pdv_error *pdv_error_new(pdv_code code, const char *format, ...)
-    __attribute__((format(printf, 2, 3), returns_nonnull));
+    __attribute__((format(printf, 2, 3), returns_nonnull, cold));
 
 /* PDV_OK for NULL. */
 PDV_API pdv_code pdv_error_code(const pdv_error *error);

@@ -5,23 +5,23 @@
 #include <pardev/error.h>
 
 /* Static, so reporting a failed allocation needs none. Releasing them does nothing. */
-pdv_error *pdvi_out_of_memory(void) __attribute__((returns_nonnull));
+pdv_error *pdvi_out_of_memory(void) __attribute__((returns_nonnull, cold));
 extern pdv_error pdvi_memory_error;
 extern pdv_error pdvi_null_scope_error;
 
 /* INVALID_ARGUMENT: "`function`: `argument` is NULL". */
 pdv_error *pdvi_null_argument(const char *function, const char *argument)
-    __attribute__((returns_nonnull));
+    __attribute__((returns_nonnull, cold));
 
 /* A new error that already says where it happened, and blames `replica` unless that is -1. */
 pdv_error *pdvi_error_located(pdv_code code, int replica, const char *format, ...)
-    __attribute__((format(printf, 3, 4), returns_nonnull));
+    __attribute__((format(printf, 3, 4), returns_nonnull, cold));
 
 /* Takes `error` and returns one that names its op, device and replica. What it names already is
  * kept, so an error passes through any number of wrapping devices unchanged. `device` may be NULL,
  * and `replica` -1. */
 pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *device, int replica)
-    __attribute__((returns_nonnull));
+    __attribute__((returns_nonnull, cold));
 
 /* Takes both, which may be NULL, and returns the one to report: a real error before a cancellation,
  * then the lower replica's, then `held`. */

@@ -152,13 +152,25 @@ static void free_record(pdvi_block *block) { pdvi_free(block); }
 
 pdvi_recycler *pdvi_records_create(void) { return pdvi_recycler_create(free_record, RECORD_LIMIT); }
 
-void *pdvi_record_new(pdvi_recycler *records, size_t bytes) {
+__attribute__((noinline)) static void *find_record(pdvi_recycler *records, size_t bytes) {
   pdvi_block *block = pdvi_recycler_take(records, bytes);
   if (!block) {
     block = pdvi_allocate(pdvi_recycler_round(bytes));
     if (!block) return NULL;
     pdvi_recycler_adopt(records, block, bytes);
   }
+  PDVI_ALLOW(block, bytes);
+  return block;
+}
+
+void *pdvi_record_new(pdvi_recycler *records, size_t bytes) {
+  int size_class = class_of(bytes);
+  pdvi_block *block = records->spare[size_class];
+  if (!block || size_class >= FIRST_LARGE_CLASS) return find_record(records, bytes);
+  records->spare[size_class] = block->next;
+  /* Another thread used the next one last. Without this, each locked instruction after a write to
+   * it would wait for a line to cross between cores. */
+  if (block->next && size_class < LINEAR_CLASSES) pdvi_prefetch(block->next, bytes);
   PDVI_ALLOW(block, bytes);
   return block;
 }

@@ -1,6 +1,7 @@
 #include "custom_device/forward.h"
 
 #include "base/error.h"
+#include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/scope.h"
 
@@ -23,38 +24,42 @@ static bool make_pending_parts(pdv_tensor *output, pdvi_recycler *records) {
   pdv_tensor **parts = pdvi_tensor_make_parts(output, records);
   if (!parts) return false;
   for (int i = 0; i < device->component_count; i++) {
-    parts[i] = pdvi_tensor_new(records, device->components[i], output->array.dtype, 0);
+    parts[i] = pdvi_tensor_new(records, NULL, output->array.dtype, 0);
     if (!parts[i]) {
       pdvi_tensor_release_parts(output, parts);
       return false;
     }
+    parts[i]->device = device->components[i];
     parts[i]->is_variable = output->is_variable;
   }
   pdvi_tensor_set_parts(output, parts);
   return true;
 }
 
-static void init_child(pdv_call *call, int index, int replica, bool in_team) {
+/* `kernel` is the one before's, which is nearly always this one's too. */
+static const pdvi_kernel *init_child(pdv_call *call, int index, int replica, bool in_team,
+                                     const pdvi_kernel *kernel) {
   pdvi_job *job = call->job;
+  pdv_device *parent_device = call->device;
+  pdv_device *device = parent_device->components[index];
   pdv_call *child = pdvi_call_child(call, index);
-  *child = (pdv_call){.job = job,
-                      .parent = call,
-                      .device = call->device->components[index],
-                      .holds = 1,
-                      .replica = (int16_t)replica,
-                      .index = (int16_t)index,
-                      .in_team = in_team};
-  for (int i = 0; i < job->input_count + job->output_count; i++) {
+  pdvi_call_init(child, job, call, replica, in_team);
+  child->device = device;
+  child->index = (int16_t)index;
+  bool all_parts = true;
+  for (int i = 0, count = job->input_count + job->output_count; i < count; i++) {
     pdv_tensor *whole = call->tensors[i];
-    child->tensors[i] = whole->device == call->device ? pdvi_tensor_parts(whole)[index] : whole;
+    bool is_split = whole->device == parent_device;
+    child->tensors[i] = is_split ? pdvi_tensor_parts(whole)[index] : whole;
+    all_parts &= is_split;
   }
-  /* Neighbours are nearly always of one type. */
-  const pdv_call *previous = index ? pdvi_call_child(call, index - 1) : NULL;
-  if (previous && previous->device->type_id == child->device->type_id &&
-      !pdvi_device_is_custom(child->device))
-    child->kernel = previous->kernel;
-  pdv_error *error = pdvi_call_prepare(child);
-  if (error) pdvi_call_fail(child, error);
+  if (kernel && kernel->type_id == device->type_id && !pdvi_device_is_custom(device))
+    child->kernel = kernel;
+  /* Parts are where they belong, so with a kernel in hand there is nothing to check. */
+  if (!child->kernel || !all_parts ||
+      pdvi_events_wanted(&device->context->events, PDV_EVENT_PLACEMENT))
+    pdvi_call_fail(child, pdvi_call_prepare(child));
+  return child->kernel;
 }
 
 pdv_error *pdvi_call_spawn(pdv_call *call, bool as_replicas) {
@@ -71,10 +76,14 @@ pdv_error *pdvi_call_spawn(pdv_call *call, bool as_replicas) {
   if (!call->children) return pdvi_out_of_memory();
   call->children->count = count;
   call->children->stride = stride;
-  atomic_fetch_add_explicit(&call->holds, count, memory_order_relaxed);
+  if (atomic_load_explicit(&call->holds, memory_order_acquire) == 1)
+    atomic_store_explicit(&call->holds, 1 + count, memory_order_relaxed);
+  else
+    atomic_fetch_add(&call->holds, count);
   int replica = call->replica;
+  const pdvi_kernel *kernel = NULL;
   for (int i = 0; i < count; i++) {
-    init_child(call, i, replica, as_replicas || call->in_team);
+    kernel = init_child(call, i, replica, as_replicas || call->in_team, kernel);
     replica += call->device->components[i]->replica_count;
   }
   return NULL;

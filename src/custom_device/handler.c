@@ -83,7 +83,7 @@ static pdv_error *copy_inputs_off(pdvi_job *job) {
   return error;
 }
 
-pdv_error *pdvi_handle_op(pdvi_job *job) {
+__attribute__((noinline)) static pdv_error *apply_rules(pdvi_job *job) {
   pdv_device *requested = job->scope->device;
   pdv_device *named = requested && pdvi_device_is_custom(requested) ? requested : NULL;
   pdv_device *holder = NULL;
@@ -96,4 +96,15 @@ pdv_error *pdvi_handle_op(pdvi_job *job) {
   }
   error = holder ? copy_inputs_off(job) : NULL;
   return error ? error : pdvi_place(job);
+}
+
+pdv_error *pdvi_handle_op(pdvi_job *job) {
+  /* With every input on the device that was asked for, each rule leads there. */
+  pdv_device *requested = job->scope->device;
+  bool is_at_home = requested;
+  for (int i = 0; i < job->input_count; i++) is_at_home &= job->inputs[i]->device == requested;
+  if (!is_at_home) return apply_rules(job);
+  if (!pdvi_device_is_custom(requested)) return pdvi_place(job);
+  pdvi_job_call(job)->device = requested;
+  return NULL;
 }

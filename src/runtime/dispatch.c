@@ -11,7 +11,7 @@ static bool invokes_callback(const pdv_call *call) {
          (call->in_team || !call->device->has_team);
 }
 
-static pdv_error *invoke_callback(pdv_call *call) {
+__attribute__((noinline)) static pdv_error *invoke_callback(pdv_call *call) {
   pdv_scope *scope = pdvi_scope_open_within(call);
   if (!pdv_scope_error(scope)) {
     scope->is_replica = scope->is_lent = true;
@@ -21,7 +21,7 @@ static pdv_error *invoke_callback(pdv_call *call) {
   return pdv_scope_close(scope);
 }
 
-static pdv_error *check_copy(const pdv_call *call, int index) {
+__attribute__((noinline)) static pdv_error *check_copy(const pdv_call *call, int index) {
   const pdvi_job *job = call->job;
   const pdv_tensor *input = call->tensors[index];
   const char *name = pdv_call_input_name(call, index);
@@ -74,7 +74,7 @@ pdv_error *pdvi_call_locate(const pdv_call *call, pdv_error *error) {
 }
 
 /* Takes `error`. The scope hears at once, so that this replica's next stateful op is stopped. */
-static void record_failure(pdv_call *call, pdv_error *error) {
+void pdvi_call_record_failure(pdv_call *call, pdv_error *error) {
   const pdvi_job *job = call->job;
   pdv_scope *scope = job->scope;
   pthread_mutex_t *lock = &call->device->context->failure_lock;
@@ -87,10 +87,6 @@ static void record_failure(pdv_call *call, pdv_error *error) {
   }
   pthread_mutex_unlock(lock);
   pdv_error_release(error);
-}
-
-void pdvi_call_fail(pdv_call *call, pdv_error *error) {
-  if (error) record_failure(call, pdvi_call_locate(call, error));
 }
 
 pdv_error *pdv_call_poll(const pdv_call *call) {
@@ -131,8 +127,23 @@ static pdv_error *await_input(const pdv_call *call, const pdv_tensor *input) {
   return error;
 }
 
+/* Nearly every call: nothing can have stopped it, and it has nothing to wait for. */
+static bool is_clear_to_run(const pdv_call *call) {
+  const pdvi_job *job = call->job;
+  if (call->error || job->deadline != PDVI_NEVER) return false;
+  for (const pdv_scope *scope = job->scope; scope; scope = scope->parent)
+    if (atomic_load(&scope->cancelled) || atomic_load(&scope->stopped_at) != PDVI_NOT_STOPPED)
+      return false;
+  if (job->scope->within ||
+      (job->reporter && job->ticket < atomic_load(&job->reporter->cancelled_before)))
+    return false;
+  for (int i = 0; i < job->input_count; i++)
+    if (pdvi_tensor_state(call->tensors[i]) != PDVI_READY) return false;
+  return true;
+}
+
 /* False if the call is skipped, in which case it has its error. */
-static bool admit(pdv_call *call) {
+__attribute__((noinline)) static bool admit(pdv_call *call) {
   const pdvi_job *job = call->job;
   if (call->error) return false;
   pdv_error *error = pdvi_job_cancellation(job, false);
@@ -146,13 +157,13 @@ static bool admit(pdv_call *call) {
   }
   if (!error && !inherited && job->reporter && job->op->def.flags & PDV_OP_STATEFUL)
     inherited = earlier_failure(call);
-  if (inherited) record_failure(call, inherited);
+  if (inherited) pdvi_call_record_failure(call, inherited);
   pdvi_call_fail(call, error);
   return !error && !inherited;
 }
 
 pdv_error *pdvi_call_start(pdv_call *call) {
-  if (!admit(call)) return NULL;
+  if (!is_clear_to_run(call) && !admit(call)) return NULL;
   pdv_device *device = call->device;
   if (call->executor->cache_generation !=
       atomic_load_explicit(&device->context->cache_generation, memory_order_relaxed))
@@ -196,7 +207,7 @@ static void finish_custom(pdv_call *call) {
    * that this call read are sound. */
   for (int i = 0; call->children && i < job->input_count; i++) {
     pdv_error *poison = pdvi_tensor_poison(call->tensors[i]);
-    if (poison) record_failure(call, pdv_error_retain(poison));
+    if (poison) pdvi_call_record_failure(call, pdv_error_retain(poison));
   }
   for (int i = 0; !call->error && i < job->output_count; i++) {
     pdv_tensor *output = pdvi_call_outputs(call)[i];
@@ -232,7 +243,7 @@ static void finish(pdv_call *call) {
     pdvi_kernel_finish(call);
   else
     finish_custom(call);
-  pdvi_call_release_resources(call);
+  if (call->temporaries || call->queue) pdvi_call_release_resources(call);
   for (int i = 0; i < job->output_count; i++) {
     if (job->reporter)
       pdvi_tensor_publish(pdvi_call_outputs(call)[i], call->error);

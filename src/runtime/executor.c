@@ -55,8 +55,10 @@ static pdv_call *calls_in(uintptr_t inbox) {
 }
 
 bool pdvi_executor_post(pdv_executor *executor, pdv_call *call) {
-  /* Guessing that it is idle saves fetching the line twice, once to read and once to write. */
-  uintptr_t inbox = 0;
+  /* Under sync use it is idle, and guessing so saves fetching the line to read and again to write.
+   */
+  uintptr_t inbox =
+      call->job->reporter ? atomic_load_explicit(&executor->inbox, memory_order_relaxed) : 0;
   do {
     if (inbox & CLOSED) return false;
     call->next = calls_in(inbox);
@@ -94,7 +96,7 @@ static pdv_call *take_calls(pdv_executor *executor, bool crowded) {
       pdvi_waiter_pause(&waiter, PDVI_NEVER);
       continue;
     }
-    __builtin_prefetch(calls_in(inbox), 1);
+    if (calls_in(inbox)) pdvi_prefetch(calls_in(inbox), pdvi_call_bytes(0));
     if (!atomic_compare_exchange_weak(&executor->inbox, &inbox, (inbox & CLOSED) | RUNNING))
       continue;
     pdv_call *oldest = NULL;
@@ -129,6 +131,7 @@ static void *serve(void *arg) {
     bool was_async = false;
     for (pdv_call *next; call; call = next) {
       next = call->next;
+      if (next) pdvi_prefetch(next, pdvi_call_bytes(0));
       crowded = call->poster_cpu == cpu;
       was_async = call->job->reporter;
       pdvi_call_serve(call);

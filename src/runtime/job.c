@@ -77,11 +77,8 @@ static pdvi_job *new_job(pdv_scope *scope, const pdvi_request *request, const pd
   if (request->attr_count) memcpy(record + inputs_end, request->attrs, attrs_end - inputs_end);
 
   pdv_call *call = pdvi_job_call(job);
-  *call = (pdv_call){.job = job,
-                     .executor = scope->runner,
-                     .holds = 1,
-                     .replica = (int16_t)(within ? within->replica : 0),
-                     .in_team = within && within->in_team};
+  pdvi_call_init(call, job, NULL, within ? within->replica : 0, within && within->in_team);
+  call->executor = scope->runner;
   for (int i = 0; i < request->output_count; i++) pdvi_call_outputs(call)[i] = NULL;
   return job;
 }
@@ -168,18 +165,22 @@ pdv_error *pdvi_job_cancellation(const pdvi_job *job, bool waiting) {
   return pdvi_scope_cancellation(job->scope, waiting);
 }
 
-static void free_children(pdv_call *call) {
-  if (call->job->op->role == PDVI_RUNS_CALLBACK) pdvi_tallies_free(call);
-  pdv_error_release(call->error);
-  if (!call->children) return;
-  for (int i = 0; i < call->children->count; i++) free_children(pdvi_call_child(call, i));
-  pdvi_record_free(call->children);
+static void clear_call(pdv_call *call, bool has_tallies) {
+  if (has_tallies) pdvi_tallies_free(call);
+  if (call->children) {
+    /* A child's error is its parent's too, so sound leaves hold nothing and are left untouched. */
+    bool hold_more = call->error || has_tallies || call->device->depth > 1;
+    for (int i = 0; hold_more && i < call->children->count; i++)
+      clear_call(pdvi_call_child(call, i), has_tallies);
+    pdvi_record_free(call->children);
+  }
+  if (call->error) pdv_error_release(call->error);
 }
 
 void pdvi_job_destroy(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
   if (job->owns_meeting) job->meeting->table->destroy(job->meeting);
-  free_children(call);
+  clear_call(call, job->op->role == PDVI_RUNS_CALLBACK);
   if (job->callback.release) job->callback.release(job->callback.arg);
   for (int i = 0; i < job->output_count; i++) pdv_tensor_release(pdvi_call_outputs(call)[i]);
   for (int i = 0; job->holds_inputs && i < job->input_count; i++)

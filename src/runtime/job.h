@@ -139,6 +139,26 @@ static inline pdv_tensor **pdvi_call_outputs(const pdv_call *call) {
   return (pdv_tensor **)call->tensors + call->job->input_count;
 }
 
+/* Field by field: compilers clear a struct of this size with a string instruction, which is slow to
+ * start. */
+static inline void pdvi_call_init(pdv_call *call, pdvi_job *job, pdv_call *parent, int replica,
+                                  bool in_team) {
+  call->job = job;
+  call->parent = parent;
+  call->device = NULL;
+  call->kernel = NULL;
+  call->error = NULL;
+  atomic_init(&call->holds, 1);
+  call->replica = (int16_t)replica;
+  call->children = NULL;
+  call->temporaries = NULL;
+  call->queue = NULL;
+  call->kernel_state = NULL;
+  call->in_team = in_team;
+  call->claimed = false;
+  atomic_init(&call->progress, PDVI_QUEUED);
+}
+
 static inline pdv_call *pdvi_call_child(const pdv_call *call, int index) {
   return (pdv_call *)(call->children->calls + (size_t)index * call->children->stride);
 }
@@ -200,9 +220,13 @@ pdv_error *pdvi_call_start(pdv_call *call);
 void pdvi_call_run(pdv_call *call);
 void pdvi_call_serve(pdv_call *call);
 
-/* Takes `error`, which may be NULL, says in it where it happened, and records it. */
-void pdvi_call_fail(pdv_call *call, pdv_error *error);
-pdv_error *pdvi_call_locate(const pdv_call *call, pdv_error *error);
+/* Each takes `error`. The first says in it where it happened. */
+pdv_error *pdvi_call_locate(const pdv_call *call, pdv_error *error) __attribute__((cold));
+void pdvi_call_record_failure(pdv_call *call, pdv_error *error) __attribute__((cold));
+
+static inline void pdvi_call_fail(pdv_call *call, pdv_error *error) {
+  if (error) pdvi_call_record_failure(call, pdvi_call_locate(call, error));
+}
 
 void pdvi_call_drop_hold(pdv_call *call);
 

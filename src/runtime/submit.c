@@ -37,6 +37,7 @@ static pdv_error *place(pdvi_job *job) {
   for (int i = 0; i < job->output_count; i++) {
     pdvi_ref(&device->refs);
     pdvi_call_outputs(call)[i]->device = device;
+    atomic_init(&pdvi_call_outputs(call)[i]->holds_device, true);
   }
   if (atomic_load_explicit(&device->removed, memory_order_relaxed))
     error = pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
@@ -53,8 +54,10 @@ static pdv_error *place(pdvi_job *job) {
 /* A job that outlives its submission can no longer borrow from the caller. */
 static void hold_everything(pdvi_job *job) {
   pdvi_job_hold_inputs(job);
-  if (!job->holds_device) pdvi_ref(&pdvi_job_call(job)->device->refs);
-  job->holds_device = true;
+  if (!job->holds_device && !job->output_count) { /* an output holds it */
+    pdvi_ref(&pdvi_job_call(job)->device->refs);
+    job->holds_device = true;
+  }
   pdvi_ref(&job->scope->refs);
 }
 

@@ -54,7 +54,12 @@ pdv_tensor **pdvi_tensor_make_parts(pdv_tensor *tensor, pdvi_recycler *records) 
 }
 
 void pdvi_tensor_release_parts(pdv_tensor *tensor, pdv_tensor **parts) {
-  for (int i = 0; i < tensor->device->component_count; i++) pdv_tensor_release(parts[i]);
+  for (int i = 0; i < tensor->device->component_count && parts[i]; i++) {
+    pdv_tensor *part = parts[i];
+    if (!pdvi_is_unique(&part->refs) && !atomic_exchange(&part->holds_device, true))
+      pdvi_ref(&part->device->refs);
+    pdv_tensor_release(part);
+  }
   if (parts != tensor->few_parts) pdvi_record_free((char *)parts - offsetof(many_parts, parts));
 }
 
@@ -89,8 +94,9 @@ void pdv_tensor_release(pdv_tensor *tensor) {
   default: break;
   }
   if (pdvi_tensor_state(tensor) == PDVI_POISONED) pdv_error_release(tensor->poison);
+  bool holds_device = atomic_load_explicit(&tensor->holds_device, memory_order_relaxed);
   pdvi_record_free(tensor);
-  pdv_device_release(device);
+  if (holds_device) pdv_device_release(device);
 }
 
 pdv_dtype pdv_tensor_dtype(const pdv_tensor *tensor) {

@@ -28,7 +28,8 @@ struct pdv_tensor {
   pdvi_refs refs;
   uint8_t storage;
   bool is_variable;
-  atomic_uintptr_t state; /* the change to ready or poisoned publishes every other field */
+  atomic_bool holds_device; /* a fan-out's part does not, for as long as its whole holds it */
+  atomic_uintptr_t state;   /* the change to ready or poisoned publishes every other field */
   pdv_device *device;
   union {
     struct pdvi_buffer *buffer;
@@ -58,6 +59,7 @@ static inline pdv_tensor *pdvi_tensor_new(pdvi_recycler *records, pdv_device *de
   tensor->is_variable = false;
   atomic_init(&tensor->state, PDVI_PENDING);
   tensor->device = device;
+  atomic_init(&tensor->holds_device, device != NULL);
   if (device) pdvi_ref(&device->refs);
   atomic_init(&tensor->parts, NULL);
   tensor->array.data = NULL;
