@@ -93,11 +93,9 @@ static pdv_error *add_tensor(const pdvi_member *member, pdv_tensor *given, pdvi_
   return error;
 }
 
-static pdv_error *check_name(const char *name, const pdvi_member *member,
-                             pdv_request **out_request) {
+static pdv_error *check_name(const char *name, const pdvi_member *member) {
   if (!name || !name[0] || strnlen(name, PDVI_LONGEST_NAME + 1) > PDVI_LONGEST_NAME)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "name must have 1 to %d bytes", PDVI_LONGEST_NAME);
-  if (!out_request) return pdv_error_new(PDV_INVALID_ARGUMENT, "out_request is NULL");
   if (member->circle && member->scope->is_replica) return NULL;
   return pdv_error_new(PDV_FAILED_PRECONDITION, "a named call needs a parallel device's replica");
 }
@@ -111,12 +109,13 @@ static pdv_error *start(pdv_scope *scope, const char *name, const pdv_collective
   pdvi_member member;
   pdv_error *error = pdvi_read_collective(collective, &chosen);
   pdv_error *outside = take_place(scope, &member);
-  if (!outside) outside = check_name(name, &member, out_request);
+  if (!outside) outside = check_name(name, &member);
   if (outside) return locate(&member, &chosen, pdvi_error_first(outside, error));
 
   pdvi_entry entry;
   entry.annex = NULL;
   int held = 0;
+  if (!error && !out_request) error = pdv_error_new(PDV_INVALID_ARGUMENT, "out_request is NULL");
   if (!error)
     error = inputs ? begin(&member, &chosen, inputs, count, &entry)
                    : fill_with_buffers(&member, &chosen, buffers, count, &entry);

@@ -66,7 +66,10 @@ static pdv_error *enter_group(pdvi_assembly *assembly, int64_t id, pdvi_member *
     pdvi_group_release(group);
     if (!place.size)
       return pdv_error_new(PDV_INVALID_ARGUMENT, "this replica is not in group %" PRId64, id);
-    if (!member->circle) return pdvi_out_of_memory();
+    if (!member->circle) {
+      pdvi_assembly_depart(assembly, replica, pdvi_out_of_memory());
+      return pdvi_out_of_memory();
+    }
   }
   member->place = place_in(member->circle->group, replica);
   return NULL;
@@ -136,8 +139,7 @@ static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *reque
   pdv_error_release(outside);
 }
 
-static void leave(pdvi_meeting *base, int replica, pdv_error *error) {
-  pdvi_assembly *assembly = assembly_in(base);
+void pdvi_assembly_depart(pdvi_assembly *assembly, int replica, pdv_error *error) {
   struct pdvi_departure *departure = &assembly->departures[replica];
   /* Each device above a replica leaves in its name too, after it. */
   if (atomic_load(&departure->has_left)) return;
@@ -151,7 +153,13 @@ static void leave(pdvi_meeting *base, int replica, pdv_error *error) {
   bool has_receivers = assembly->mailbox;
   pthread_mutex_unlock(&assembly->lock);
   if (has_receivers) pdvi_wake_all();
-  pdvi_named_leave(assembly, replica);
+  pdvi_named_abort(assembly, replica);
+}
+
+static void leave(pdvi_meeting *base, int replica, pdv_error *error) {
+  pdvi_assembly *assembly = assembly_in(base);
+  pdvi_assembly_depart(assembly, replica, error);
+  if (atomic_load(&assembly->has_more)) pdvi_named_drain(assembly, replica);
 }
 
 static void destroy(pdvi_meeting *base) {

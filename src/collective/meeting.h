@@ -34,6 +34,11 @@ pdvi_assembly *pdvi_assembly_of(const pdv_call *call);
 /* Locks it, for a use of what `has_more` covers. */
 void pdvi_assembly_lock(pdvi_assembly *assembly);
 
+/* Fails every call that needs the replica, now and later; `error` may be NULL. Besides one that
+ * returns, this is for one with no memory to enter a call even as a failure: its next call would
+ * otherwise take the lost one's place. */
+void pdvi_assembly_depart(pdvi_assembly *assembly, int replica, pdv_error *error);
+
 /* The member that a running op is, or the one that a replica's scope is. */
 pdv_error *pdvi_member_of_call(pdv_call *call, int64_t group, pdvi_member *out_member);
 pdv_error *pdvi_member_of_scope(pdv_scope *scope, int64_t group, pdvi_member *out_member);

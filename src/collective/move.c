@@ -104,8 +104,10 @@ pdv_error *pdvi_move(const pdvi_mover *mover) {
 pdv_error *pdvi_allocate_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor) {
   const pdvi_entry *entry = pdvi_roll_at(roll, rank);
   pdv_error *error = NULL;
-  for (int i = 0; !error && !entry->has_buffers && i < entry->item_count; i++)
-    error =
-        pdvi_item_allocate(pdvi_entry_item(entry, i), pdvi_output_rows(roll, rank, i), executor);
+  for (int i = 0; !error && !entry->has_buffers && i < entry->item_count; i++) {
+    int64_t rows = pdvi_output_rows(roll, rank, i);
+    error = rows < INT64_MAX ? pdvi_item_allocate(pdvi_entry_item(entry, i), rows, executor)
+                             : pdv_error_new(PDV_INVALID_ARGUMENT, "the rows overflow 64 bits");
+  }
   return error;
 }

@@ -22,6 +22,7 @@ struct pdv_request {
   named_call *call;
   atomic_bool has_arrived; /* by a start, a refusal or a join */
   bool is_open;
+  bool has_callback; /* `done` is one that came in time to be called at the end */
   pdvi_member member;
   pdvi_patience patience;
   int64_t started;
@@ -105,10 +106,10 @@ static named_call *new_call(pdvi_assembly *assembly, const pdvi_member *member, 
   for (int rank = 0; rank < circle->size; rank++) {
     pdv_request *request = &call->requests[rank];
     atomic_init(&request->has_arrived, false);
-    request->is_open = false;
+    request->is_open = request->has_callback = false;
     request->out_rows = NULL;
     request->done = NULL;
-    if (circle->seats[rank].is_joined) arrive_joined(call, rank);
+    if (pdvi_circle_has_joined(circle, rank)) arrive_joined(call, rank);
   }
   call->holds = call->missing;
   return call;
@@ -243,6 +244,7 @@ pdv_error *pdvi_named_start(pdvi_assembly *assembly, const pdvi_member *member, 
   named_call *call = find_call(assembly, member, name, &is_taken);
   if (!call) {
     pthread_mutex_unlock(&assembly->lock);
+    pdvi_assembly_depart(assembly, replica, pdvi_out_of_memory());
     return pdvi_error_first(error, pdvi_out_of_memory());
   }
   if (is_taken && !error)
@@ -269,8 +271,10 @@ void pdvi_named_set_joined(pdvi_assembly *assembly, const pdvi_member *member, b
   int rank = member->place.rank;
   named_call *decided = NULL;
   pdvi_assembly_lock(assembly);
-  member->circle->seats[rank].is_joined = is_joined;
-  for (int i = 0; is_joined && assembly->named && i < BUCKETS; i++) {
+  pdvi_seat *seat = &member->circle->seats[rank];
+  seat->joined_from = is_joined ? seat->number + 1 : 0;
+  bool stands_in = pdvi_circle_has_joined(member->circle, rank);
+  for (int i = 0; stands_in && assembly->named && i < BUCKETS; i++) {
     for (named_call *call = assembly->named->buckets[i], *next; call; call = next) {
       next = call->next;
       if (call->circle != member->circle || !is_missing(call, rank)) continue;
@@ -306,7 +310,8 @@ pdv_error *pdv_request_on_done(pdv_request *request, pdv_done_fn *done, void *ar
   if (!request || !done) return pdvi_null_argument(__func__, "request or done");
   named_call *call = request->call;
   pthread_mutex_lock(&call->assembly->lock);
-  bool is_taken = request->done;
+  bool is_taken = request->has_callback;
+  request->has_callback = true;
   bool is_late = atomic_load(&call->stage) >= NOTIFYING;
   if (!is_taken && !is_late) {
     request->done = done;
@@ -355,25 +360,33 @@ pdv_error *pdv_request_finish(pdv_request *request, pdv_tensor **out_tensors) {
   return error;
 }
 
-void pdvi_named_leave(pdvi_assembly *assembly, int replica) {
+void pdvi_named_abort(pdvi_assembly *assembly, int replica) {
   pdv_error *cause = assembly->departures[replica].error;
   named_call *decided = NULL;
+  pthread_mutex_lock(&assembly->lock);
+  for (int i = 0; assembly->named && i < BUCKETS; i++) {
+    for (named_call *call = assembly->named->buckets[i]; call; call = call->next) {
+      pdvi_label label = {.op = "the call", .name = call->name};
+      if (atomic_load(&call->stage) == GATHERING && pdvi_circle_rank(call->circle, replica) >= 0)
+        decide(call, cause ? pdvi_blame(cause, replica) : pdvi_returned_error(&label, replica),
+               &decided);
+    }
+  }
+  unlock_and_carry_out(assembly, decided, NULL);
+}
+
+void pdvi_named_drain(pdvi_assembly *assembly, int replica) {
   pdv_request *open = NULL;
   pthread_mutex_lock(&assembly->lock);
   for (int i = 0; assembly->named && i < BUCKETS; i++) {
     for (named_call *call = assembly->named->buckets[i]; call; call = call->next) {
       int rank = pdvi_circle_rank(call->circle, replica);
-      if (rank < 0) continue;
-      pdvi_label label = {.op = "the call", .name = call->name};
-      if (atomic_load(&call->stage) == GATHERING)
-        decide(call, cause ? pdvi_blame(cause, replica) : pdvi_returned_error(&label, replica),
-               &decided);
-      if (!call->requests[rank].is_open) continue;
+      if (rank < 0 || !call->requests[rank].is_open) continue;
       call->requests[rank].next_open = open;
       open = &call->requests[rank];
     }
   }
-  unlock_and_carry_out(assembly, decided, NULL);
+  pthread_mutex_unlock(&assembly->lock);
   for (pdv_request *next; open; open = next) {
     next = open->next_open;
     pdv_error_release(pdv_request_finish(open, NULL));

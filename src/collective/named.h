@@ -19,8 +19,11 @@ void pdvi_named_entry_release(pdvi_entry *entry, int count);
 /* While a member is joined, named calls go ahead without it. */
 void pdvi_named_set_joined(pdvi_assembly *assembly, const pdvi_member *member, bool is_joined);
 
-/* Aborts the calls that still need the replica, and waits for and frees its open requests. */
-void pdvi_named_leave(pdvi_assembly *assembly, int replica);
+/* Aborts the calls that still need a replica which has departed. */
+void pdvi_named_abort(pdvi_assembly *assembly, int replica);
+
+/* After that, waits for and frees its open requests. */
+void pdvi_named_drain(pdvi_assembly *assembly, int replica);
 
 void pdvi_named_destroy(struct pdvi_named_calls *calls);
 

@@ -37,7 +37,7 @@ pdvi_circle *pdvi_circle_create(const pdvi_place_in_group *place, bool crowded,
   for (pdvi_seat *seat = circle->seats; seat < circle->seats + circle->size; seat++) {
     seat->number = seat->commits = seat->syncs = 0;
     seat->calls = 0;
-    seat->is_joined = false;
+    seat->joined_from = 0;
     atomic_init(&seat->waiting_in, 0);
   }
   return circle;
@@ -60,12 +60,27 @@ int pdvi_circle_rank(const pdvi_circle *circle, int replica) {
   return of->size && circle->group->members + of->set == circle->replicas ? of->rank : -1;
 }
 
+static struct pdvi_failure *latest_failure(pdvi_circle *circle) {
+  int count = circle->failure_count;
+  return count ? &circle->failures[(count - 1) % PDVI_FAILURES_KEPT] : NULL;
+}
+
+bool pdvi_circle_has_joined(pdvi_circle *circle, int rank) {
+  uint64_t from = circle->seats[rank].joined_from;
+  if (!from) return false;
+  pthread_mutex_lock(&circle->lock);
+  const struct pdvi_failure *latest = latest_failure(circle);
+  bool has_ended = latest && latest->last + 1 >= from;
+  pthread_mutex_unlock(&circle->lock);
+  return !has_ended;
+}
+
 /* A failed scope skips every later call with one error, so runs of calls share a record. */
 static void note_failure(pdvi_circle *circle, uint64_t number, int replica, pdv_error *error) {
   int count = circle->failure_count;
-  struct pdvi_failure *latest =
-      &circle->failures[(count + PDVI_FAILURES_KEPT - 1) % PDVI_FAILURES_KEPT];
-  if (count && latest->error == error && latest->replica == replica && latest->last + 1 == number) {
+  struct pdvi_failure *latest = latest_failure(circle);
+  if (latest && latest->error == error && latest->replica == replica &&
+      latest->last + 1 == number) {
     latest->last = number;
     return;
   }

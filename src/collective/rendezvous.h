@@ -22,7 +22,7 @@ typedef struct pdvi_seat {
   uint64_t commits;
   uint64_t syncs;
   uint32_t calls;                  /* of its own since the last join, named ones too */
-  bool is_joined;                  /* as named calls see it; under the meeting's lock */
+  uint64_t joined_from;            /* its join's first number plus 1; under the meeting's lock */
   atomic_uint_fast64_t waiting_in; /* a number plus 1; only for naming who is missing */
 } pdvi_seat;
 
@@ -71,6 +71,10 @@ void pdvi_circle_close(pdvi_circle *circle, int replica, pdv_error *error);
 
 /* NULL while the circle is open; else why that call can never commit. */
 pdv_error *pdvi_circle_check_open(pdvi_circle *circle, const pdvi_label *label);
+
+/* Whether named calls go ahead without that member: it is in a join that no abort has ended. The
+ * caller holds the meeting's lock. */
+bool pdvi_circle_has_joined(pdvi_circle *circle, int rank);
 
 /* The entry to fill in before pdvi_meet. */
 static inline pdvi_entry *pdvi_member_entry(const pdvi_member *member) {

@@ -56,6 +56,8 @@ static pdv_error *make_leaves(pdv_device *device, pdv_call **leaves) {
       pdvi_call_drop_hold(root);
     else
       error = spawn_leaves(root, scope->runner, leaves);
+    /* Groups and messages belong to the parallel device, and not to one that wraps it. */
+    if (!error) pdvi_assembly_of(leaves[0])->device = pdvi_device_team_owner(device);
   }
   for (int i = 0; error && i < device->replica_count; i++)
     if (leaves[i]) pdvi_call_drop_hold(leaves[i]);
