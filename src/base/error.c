@@ -100,7 +100,7 @@ void pdv_error_release(pdv_error *error) {
 pdv_error *pdvi_out_of_memory(void) { return &pdvi_memory_error; }
 
 pdv_error *pdvi_null_argument(const char *function, const char *argument) {
-  return pdvi_error_located(PDV_INVALID_ARGUMENT, -1, "%s: %s is NULL", function, argument);
+  return pdv_error_new(PDV_INVALID_ARGUMENT, "%s: %s is NULL", function, argument);
 }
 
 pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *device, int replica) {

@@ -8,9 +8,13 @@ static pdv_error *copy_on(pdv_scope *scope, pdv_tensor *x, pdv_device *device,
   if (!device->table.copy_on)
     return pdv_error_new(PDV_UNIMPLEMENTED, "%s cannot copy tensors on; use pdv_pack",
                          device->short_name.text);
+  pdv_error *error = pdvi_device_check_present(device);
+  if (error) return error;
   pdv_scope *inner = pdvi_scope_nest_on(scope, device);
-  pdv_error *error = pdv_tensor_wait(x, inner);
+  error = pdv_tensor_wait(x, inner);
   pdv_tensor *copy = error ? NULL : device->table.copy_on(device->state, inner, x);
+  if (copy && copy->device && copy->device != device && !pdv_scope_error(inner))
+    error = pdv_error_new(PDV_INTERNAL, "the device's copy is on another device");
   return pdvi_close_with_result(inner, error, copy, x, out_copy);
 }
 

@@ -71,7 +71,7 @@ static void answer(pdv_device *device, arrival *everyone) {
   for (arrival *at = everyone, *next; at; at = next) {
     next = at->next;
     at->error = pdv_error_retain(error);
-    at->leaf = leaves[at->replica];
+    at->leaf = error ? NULL : leaves[at->replica];
     atomic_store(&at->is_answered, true);
     pdvi_wake(&at->is_answered);
   }
@@ -155,7 +155,7 @@ static pdv_error *attach(pdv_device *device, int replica, pdv_scope *limit, pdv_
   arrival self = {.replica = replica};
   pdv_error *error = limit ? pdvi_scope_check(limit) : NULL;
   if (!error) error = gather(device, &self, limit);
-  if (error) return error;
+  if (!self.leaf) return error;
 
   pdv_executor *executor = self.leaf->executor = pdvi_executor_borrow(device->context);
   if (!executor) return leave(self.leaf, NULL, pdvi_out_of_memory());

@@ -16,7 +16,8 @@ static pdv_error *execute(void *state, pdv_call *call) {
       "a composite device runs no ops; unpack its tensors, or use a parallel device");
 }
 
-static const pdv_device_table table = {.size = sizeof table, .execute = execute};
+static const pdv_device_table table = {
+    .size = sizeof table, .flags = PDVI_DEVICE_COMPOSITE, .execute = execute};
 
 static bool has_components(const pdv_device *device, const pdvi_components *wanted) {
   return device->component_count == wanted->count &&
@@ -30,7 +31,7 @@ static pdv_device *find(pdv_context *context, const pdvi_name *name, const pdvi_
   pthread_mutex_lock(&context->lock);
   for (int i = 0; !found && i < context->device_count; i++) {
     pdv_device *device = context->devices[i];
-    if (device->table.execute == execute &&
+    if (pdvi_device_is_composite(device) &&
         (name ? pdvi_name_matches(name, &device->name) : has_components(device, list)))
       found = device;
   }

@@ -32,6 +32,8 @@ static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callb
   if (limit && limit->within)
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "pdv_parallel_run: a replica's or a device's scope cannot start a run");
+  if (limit && limit->context && limit->context != device->context)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "pdv_parallel_run: limit is of another context");
   pdv_scope *scope = limit ? pdvi_scope_nest_on(limit, device) : pdv_scope_open(device);
   pdvi_request request = {.op = &run_op, .name = run_op.def.name, .callback = callback};
   pdv_error *error = await_inbound(device, scope);

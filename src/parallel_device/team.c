@@ -76,7 +76,7 @@ pdv_error *pdv_team_create(pdv_device *const *components, int count, size_t stac
   if (!components || !out_team) return pdvi_null_argument(__func__, "components or out_team");
   int replicas = 0;
   pdv_error *error = count_replicas(components, count, &replicas);
-  if (error) return error;
+  if (error) return pdvi_error_locate(error, __func__, NULL, -1);
   pdv_team *team = pdvi_allocate_zeroed(sizeof *team + (size_t)count * sizeof(struct member));
   if (!team) return pdvi_out_of_memory();
   pthread_mutex_init(&team->order, NULL);

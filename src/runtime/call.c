@@ -94,7 +94,9 @@ void pdv_call_set_dtype(pdv_call *call, int output, pdv_dtype dtype) {
   if (tensor && !tensor->device) tensor->array.dtype = dtype;
 }
 
-static pdv_error *misuse(const char *function, int output, const char *problem) {
+static pdv_error *misuse(const pdv_call *call, const char *function, int output,
+                         const char *problem) {
+  if (!call) return pdvi_null_argument(function, "call");
   return pdv_error_new(PDV_INTERNAL, "%s: output %d %s", function, output, problem);
 }
 
@@ -106,14 +108,14 @@ static pdv_tensor *open_output(const pdv_call *call, int index) {
 
 pdv_error *pdv_call_set_shape(pdv_call *call, int output, int rank, const int64_t *dims) {
   pdv_tensor *tensor = open_output(call, output);
-  if (!tensor) return misuse(__func__, output, "does not exist, or has memory already");
+  if (!tensor) return misuse(call, __func__, output, "does not exist, or has memory already");
   return pdvi_tensor_set_shape(tensor, rank, dims);
 }
 
 pdv_error *pdv_call_allocate(pdv_call *call, int output) {
   pdv_tensor *tensor = open_output(call, output);
   if (!tensor || tensor->array.rank == PDVI_NO_SHAPE)
-    return misuse(__func__, output, "does not exist, has no shape, or has memory already");
+    return misuse(call, __func__, output, "does not exist, has no shape, or has memory already");
   return pdvi_tensor_allocate(call->executor, tensor);
 }
 
@@ -121,12 +123,12 @@ pdv_error *pdv_call_share(pdv_call *call, int output, int input) {
   pdv_tensor *tensor = open_output(call, output);
   pdv_tensor *source = pdv_call_input_tensor(call, input);
   if (!tensor || tensor->array.rank == PDVI_NO_SHAPE)
-    return misuse(__func__, output, "does not exist, has no shape, or has memory already");
+    return misuse(call, __func__, output, "does not exist, has no shape, or has memory already");
   if (!source || source->device != call->device || source->storage == PDVI_HOLDS_NOTHING ||
       pdvi_tensor_bytes(source) != pdvi_tensor_bytes(tensor) ||
       (pdvi_has_bit(call->kernel->def.host_inputs, input) &&
        !pdvi_device_has_host_memory(call->device)))
-    return misuse(__func__, output, "needs an input of its size in the device's memory");
+    return misuse(call, __func__, output, "needs an input of its size in the device's memory");
   pdvi_tensor_share(tensor, source);
   return NULL;
 }

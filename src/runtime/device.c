@@ -10,7 +10,10 @@ const char *pdv_device_name(const pdv_device *device) {
   return device ? device->full_name.text : "";
 }
 
-const char *pdv_device_type(const pdv_device *device) { return device ? device->name.type : ""; }
+const char *pdv_device_type(const pdv_device *device) {
+  if (!device) return "";
+  return pdvi_device_is_composite(device) ? "COMPOSITE" : device->name.type;
+}
 
 const char *pdv_device_description(const pdv_device *device) {
   return device ? device->description : "";

@@ -41,12 +41,24 @@ struct pdv_device {
 
 static inline bool pdvi_device_is_custom(const pdv_device *device) { return device->table.execute; }
 
+/* Beside the public flags in a table. Such a device keeps its type under any name. */
+enum { PDVI_DEVICE_COMPOSITE = 1 << 30 };
+
+static inline bool pdvi_device_is_composite(const pdv_device *device) {
+  return device->table.flags & PDVI_DEVICE_COMPOSITE;
+}
+
 static inline bool pdvi_device_has_host_memory(const pdv_device *device) {
   return device->table.flags & PDV_DEVICE_HOST_MEMORY;
 }
 
 static inline void pdvi_device_count(pdv_device *device, pdv_counter counter, int64_t amount) {
   atomic_fetch_add_explicit(&device->counters[counter], amount, memory_order_relaxed);
+}
+
+static inline pdv_error *pdvi_device_check_present(const pdv_device *device) {
+  if (!atomic_load_explicit(&device->removed, memory_order_relaxed)) return NULL;
+  return pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
 }
 
 /* Whether `inner` lies beneath `outer`, at any depth. */

@@ -59,14 +59,18 @@ typedef struct selection {
   int count;
 } selection;
 
+/* A wrapping device would repeat what it wraps, so a pattern must ask for its own type or name. */
+static bool is_meant(const pdvi_name *pattern, const pdv_device *device) {
+  return !device->depth || strcmp(pattern->type, pdv_device_type(device)) == 0 ||
+         (pattern->type[0] && pattern->id != PDVI_UNSET);
+}
+
 static pdv_error *select_matches(selection *chosen, const pdvi_name *pattern, const char *item) {
   const pdv_context *context = chosen->context;
   int before = chosen->count;
   for (int i = 0; i < context->device_count; i++) {
     pdv_device *device = context->devices[i];
-    /* A pattern with no type means hardware; a wrapping device would repeat what it wraps. */
-    if (!pdvi_name_matches(pattern, &device->name) || (!pattern->type[0] && device->depth))
-      continue;
+    if (!pdvi_name_matches(pattern, &device->name) || !is_meant(pattern, device)) continue;
     if (chosen->count == PDV_MAX_REPLICAS)
       return pdv_error_new(PDV_INVALID_ARGUMENT, "the list names more than the limit of %d devices",
                            PDV_MAX_REPLICAS);

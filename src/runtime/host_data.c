@@ -15,13 +15,15 @@
 /* A tensor with a shape and no memory, on the scope's device if that has memory, else the host. */
 static pdv_error *new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
                             const void *data, pdv_tensor **out_tensor) {
+  pdv_error *error = scope->device ? pdvi_device_check_present(scope->device) : NULL;
+  if (error) return error;
   bool is_plain = scope->device && !pdvi_device_is_custom(scope->device);
   pdv_device *host = is_plain ? NULL : pdvi_context_retain_host(scope->context);
   if (!is_plain && !host) return pdvi_context_closed_error();
   *out_tensor = pdvi_tensor_new(scope->runner->records, is_plain ? scope->device : host, dtype, 0);
   pdv_device_release(host);
   if (!*out_tensor) return pdvi_out_of_memory();
-  pdv_error *error = pdvi_tensor_set_shape(*out_tensor, rank, dims);
+  error = pdvi_tensor_set_shape(*out_tensor, rank, dims);
   if (!error && !data && (*out_tensor)->array.count)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "data is NULL");
   return error;
@@ -49,11 +51,13 @@ pdv_tensor *pdv_scalar(pdv_scope *scope, pdv_dtype dtype, double value) {
     uint64_t integer;
     double real;
   } element = {0};
-  if (pdv_dtype_size(dtype) && !pdvi_element_from_double(dtype, value, &element))
-    return pdv_scope_fail(scope, pdvi_error_located(PDV_INVALID_ARGUMENT, -1,
-                                                    "pdv_scalar: value %.17g is not a %s", value,
-                                                    pdv_dtype_name(dtype)));
-  return pdv_constant(scope, dtype, 0, NULL, &element);
+  if (pdvi_element_from_double(dtype, value, &element))
+    return pdv_constant(scope, dtype, 0, NULL, &element);
+  pdv_error *error = pdvi_count_elements(dtype, 0, NULL, &(int64_t){0});
+  if (!error)
+    error = pdv_error_new(PDV_INVALID_ARGUMENT, "value %.17g is not a %s", value,
+                          pdv_dtype_name(dtype));
+  return pdv_scope_fail(scope, pdvi_error_locate(error, __func__, NULL, -1));
 }
 
 pdv_tensor *pdv_borrow(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,

@@ -40,7 +40,11 @@ static pdv_error *bring_input(pdv_call *call, int index) {
   const pdv_tensor *input = call->tensors[index];
   brought = NULL;
   if (pdvi_has_bit(call->kernel->def.host_inputs, index)) {
-    if (!pdvi_tensor_on_host(input)) error = copy_to_host(call, input, &brought);
+    if (pdvi_tensor_on_host(input)) return NULL;
+    /* On a device with host memory the kernel may share the copy, so it must be a real tensor. */
+    error = pdvi_device_has_host_memory(call->device)
+                ? pdvi_clone(call->executor, input, call->device, &brought)
+                : copy_to_host(call, input, &brought);
   } else if (input->device != call->device && !(op->flags & PDV_OP_IMPORTS)) {
     error = pdvi_clone(call->executor, input, call->device, &brought);
   }

@@ -28,6 +28,8 @@ static pdv_error *open_queue(pdv_executor *executor, pdv_device *device, pdvi_qu
     return error;
   }
   pdv_device_retain(device);
+  /* The tidying that followed the removal is past, so ask for another. */
+  if (atomic_load(&device->removed)) executor->cache_generation--;
   *out_queue = queue;
   return NULL;
 }

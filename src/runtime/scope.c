@@ -208,10 +208,10 @@ void pdv_scope_set_device(pdv_scope *scope, pdv_device *device) {
 void pdv_scope_set_placement(pdv_scope *scope, const char *pattern) {
   if (!is_real(scope)) return;
   pdvi_name name;
-  pdv_error *error =
-      pattern ? pdvi_name_parse(pattern, &name) : pdvi_null_argument(__func__, "pattern");
+  pdv_error *error = pattern ? pdvi_name_parse(pattern, &name)
+                             : pdv_error_new(PDV_INVALID_ARGUMENT, "pattern is NULL");
   if (error) {
-    pdv_scope_fail(scope, error);
+    pdv_scope_fail(scope, pdvi_error_locate(error, __func__, NULL, -1));
     return;
   }
   /* A custom device takes no part in the search by kernel, so it is found now, by its name. */

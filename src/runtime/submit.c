@@ -39,8 +39,7 @@ static pdv_error *place(pdvi_job *job) {
     pdvi_call_outputs(call)[i]->device = device;
     atomic_init(&pdvi_call_outputs(call)[i]->holds_device, true);
   }
-  if (atomic_load_explicit(&device->removed, memory_order_relaxed))
-    error = pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
+  error = pdvi_device_check_present(device);
   if (!error && device->has_team) error = check_may_use_team(call);
   if (!error) error = pdvi_call_prepare(call);
   if (error) return pdvi_call_locate(call, error);
