@@ -9,8 +9,7 @@ enum { HANDLE_STEP = 64 };
 typedef struct block {
   char *bytes; /* NULL once freed */
   size_t size;
-  int uses;    /* by queued work */
-  bool is_bad; /* written by work that failed, or from such a block */
+  int uses; /* by queued work */
 } block;
 
 typedef struct fence {
@@ -97,21 +96,18 @@ static void run_copy(queue *own, const pdv_transfer *copy) {
   if ((to || to_host) && (from || from_host))
     memmove((to ? to->bytes : (char *)copy->to) + copy->to_offset,
             (from ? from->bytes : (const char *)copy->from) + copy->from_offset, copy->bytes);
-  if (to)
-    to->is_bad = from && from->is_bad;
-  else
-    own->has_error |= from && from->is_bad;
   if (from_host) free((void *)copy->from);
 }
 
-static void run_add(machine *self, const work *add) {
+static void run_add(queue *own, const work *add) {
+  machine *self = own->machine;
   block *at[3];
   for (int i = 0; i < 3; i++)
     if (!(at[i] = block_of(self, add->handles[i], add->count * sizeof(float)))) return;
   for (size_t i = 0; i < add->count; i++)
     ((float *)at[0]->bytes)[i] = ((float *)at[1]->bytes)[i] + ((float *)at[2]->bytes)[i];
   pdv_error *error = injected(self, MOCK_LATE);
-  at[0]->is_bad = error || at[1]->is_bad || at[2]->is_bad;
+  own->has_error |= error != NULL;
   pdv_error_release(error);
 }
 
@@ -130,7 +126,7 @@ static void run_until(fence goal) {
     own->done++;
     if (item->kind == WAIT) run_until(item->awaited);
     if (item->kind == COPY) run_copy(own, &item->transfer);
-    if (item->kind == ADD) run_add(own->machine, item);
+    if (item->kind == ADD) run_add(own, item);
     count_uses(own->machine, item, -1);
   }
 }

@@ -18,7 +18,7 @@ typedef enum mock_fault {
   MOCK_COPY,
   MOCK_RECORD_FENCE,
   MOCK_WAIT_FENCE,
-  MOCK_LATE, /* a kernel's work, when it runs; a read of what came of it gets the error */
+  MOCK_LATE, /* a kernel's work, when it runs; the host's next wait on that queue is told */
   MOCK_FAULTS
 } mock_fault;
 

@@ -53,6 +53,12 @@ static pdv_error *block_kernel(pdv_call *call) {
   return error ? error : pass_through(call);
 }
 
+pdv_error *open_gate_when_all_sleep(void *unused UNUSED) {
+  AWAIT(latch_has(&probes.arrived, 1) && others_are_asleep());
+  latch_signal(&probes.gate);
+  return NULL;
+}
+
 static pdv_error *count_kernel(pdv_call *call) {
   probes.counted++;
   return pass_through(call);

@@ -25,6 +25,9 @@ pdv_tensor *fail_on(pdv_scope *scope, pdv_tensor *x, int64_t replicas);
 pdv_tensor *stick_on(pdv_scope *scope, pdv_tensor *x, int64_t replicas);
 pdv_tensor *block_on(pdv_scope *scope, pdv_tensor *x, int64_t replicas);
 
+/* For start_thread: opens the gate once a kernel is there and every other thread is asleep. */
+pdv_error *open_gate_when_all_sleep(void *unused);
+
 /* "count": a stateful op that adds one a replica to `counted`. */
 pdv_tensor *count_calls(pdv_scope *scope, pdv_tensor *x);
 

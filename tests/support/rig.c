@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "support/harness.h"
 #include "support/logging_device.h"
 
@@ -134,25 +135,21 @@ void rig_set_up(void) {
   memset(&probes, 0, sizeof probes);
 }
 
-static void keep_first(pdv_error **first, pdv_error *error) {
-  if (*first)
-    pdv_error_release(error);
-  else
-    *first = error;
-}
-
 void rig_tear_down(void) {
   probes_tear_down();
   threads_tear_down();
   pdv_error *error = NULL;
-  for (int i = 0; i < owned.scope_count; i++) keep_first(&error, pdv_scope_close(owned.scopes[i]));
-  keep_first(&error, pdv_executor_close(owned.executor));
-  keep_first(&error, close_context());
+  for (int i = 0; i < owned.scope_count; i++)
+    error = pdvi_error_first(error, pdv_scope_close(owned.scopes[i]));
+  error = pdvi_error_first(error, pdv_executor_close(owned.executor));
+  error = pdvi_error_first(error, close_context());
   /* So that a leak checker finds no way to what the library has failed to free. */
   memset(owned.scopes, 0, sizeof owned.scopes);
   owned.executor = NULL;
   rig.parallel = NULL;
-  AWAIT(extra_threads() == 0);
+  /* The system lists a thread for a moment after it has been joined. */
+  for (int i = 0; i < 20000 && extra_threads(); i++) nap(1e-3);
   EXPECT_OK(error);
+  assert_int_equal(extra_threads(), 0);
   for (int i = 0; i < owned.check_count; i++) owned.checks[i].run(owned.checks[i].arg);
 }

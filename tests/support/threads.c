@@ -76,11 +76,9 @@ static pdv_error *count_from_another_thread(void *count) {
 }
 
 void threads_set_up(void) {
-  static bool has_counted;
   is_tearing_down = false;
   /* A sanitizer starts a thread of its own along with the program's first. */
-  if (!has_counted) join_thread(start_thread(count_from_another_thread, &threads_at_start));
-  has_counted = true;
+  join_thread(start_thread(count_from_another_thread, &threads_at_start));
   AWAIT(extra_threads() == 0);
 }
 
