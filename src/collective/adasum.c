@@ -69,7 +69,8 @@ void pdvi_adasum_prepare(pdvi_tree *tree) {
     if (circle) circle->shared = own;
   }
   tree->error = pdvi_member_sync(mover->member, tree->error);
-  if (!tree->error) find_factors(tree, circle ? circle->shared : own);
+  segment_sums *sums = circle && !tree->error ? circle->shared : own;
+  if (sums && !tree->error) find_factors(tree, sums);
   tree->error = pdvi_member_sync(mover->member, tree->error);
   pdvi_bytes_free(own);
 }

@@ -43,7 +43,7 @@ static pdv_error *find_route(const pdv_call *call, const pdv_scope *scope, const
   while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
   int64_t step = number_in(attrs, attr_count, "step");
   if (step || !assembly || !scope->is_replica)
-    return pdvi_step_mailbox(call->device->context, step, &out_route->mailbox);
+    return pdvi_step_mailbox(scope->context, step, &out_route->mailbox);
   pdvi_assembly_lock(assembly);
   if (!assembly->mailbox) assembly->mailbox = pdvi_mailbox_create();
   out_route->mailbox = pdvi_mailbox_retain(assembly->mailbox);
@@ -127,7 +127,7 @@ bool pdvi_messages_skip(pdv_scope *scope, const char *op, const pdv_attr *attrs,
   if (!pdvi_attrs_find(attrs, attr_count, "peer") ||
       (!is_send && (code == PDV_CANCELLED || code == PDV_DEADLINE_EXCEEDED)))
     return true;
-  route way;
+  route way = {0};
   pdv_error *lost = find_route(scope->within, scope, attrs, attr_count, is_send, &way);
   if (!lost) {
     pdv_error *blamed = pdvi_blame(error, way.key.from);

@@ -200,13 +200,13 @@ static void commit(named_call *call, pdv_executor *executor) {
   help(call, executor);
 }
 
-/* Unlocks, and sees each decided call through. `executor` may be NULL if all were aborted. */
+/* Unlocks, and sees each decided call through. `executor` is NULL where calls are only aborted. */
 static void unlock_and_carry_out(pdvi_assembly *assembly, named_call *decided,
                                  pdv_executor *executor) {
   pthread_mutex_unlock(&assembly->lock);
   for (named_call *call = decided, *next; call; call = next) {
     next = call->next_decided;
-    if (call->error)
+    if (call->error || !executor)
       end(call);
     else
       commit(call, executor);

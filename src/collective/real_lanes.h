@@ -14,10 +14,10 @@
 /* Reductions use only the arithmetic among the formulas. */
 #define real_of(x) ((real)(x))
 #define real_select(test, if_true, if_false) ((test) ? (if_true) : (if_false))
-#define real_abs(x) real_of(fabs(x))
-#define real_sqrt(x) real_of(sqrt(x))
-#define real_exp(x) real_of(exp(x))
-#define real_erfc(x) real_of(erfc(x))
+#define real_abs(x) real_of(fabs((double)(x)))
+#define real_sqrt(x) real_of(sqrt((double)(x)))
+#define real_exp(x) real_of(exp((double)(x)))
+#define real_erfc(x) real_of(erfc((double)(x)))
 #include "ops/real_formulas.h"
 
 typedef real any_real PDVI_UNALIGNED;
@@ -70,7 +70,7 @@ static void store_float16(int64_t count, any_half *out, const any_real *x, real 
   int64_t i = 0;
 #ifdef __F16C__
   for (; i + 8 <= count; i += 8) {
-    __m256 value = _mm256_loadu_ps(x + i) * factor / divisor;
+    __m256 value = _mm256_loadu_ps((const void *)(x + i)) * factor / divisor;
     value = _mm256_blendv_ps(value, _mm256_set1_ps(NAN), _mm256_cmp_ps(value, value, _CMP_UNORD_Q));
     _mm_storeu_si128((__m128i *)(out + i), _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
   }

@@ -131,7 +131,7 @@ void pdv_collect(pdv_scope *scope, const pdv_collective *collective, pdv_tensor 
     error = pdv_error_new(PDV_INVALID_ARGUMENT, "inputs must be given, and out_rows must not");
   if (error) pdv_scope_fail(scope, pdvi_error_locate(error, __func__, NULL, -1));
   pdv_tensor **weighted =
-      !error && chosen.is_weighted ? append_weight(scope, &chosen, inputs, count) : NULL;
+      !error && inputs && chosen.is_weighted ? append_weight(scope, &chosen, inputs, count) : NULL;
   attr_list list;
   begin(&list, scope);
   add_options(&list, &chosen);

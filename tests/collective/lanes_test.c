@@ -5,7 +5,7 @@
 #include "collective/model.h"
 #include "support/harness.h"
 
-enum { LONGEST = 1100, BYTES = LONGEST * sizeof(float) + 1 };
+enum { LONGEST = 1100, BYTES = (LONGEST + 1) * sizeof(float) };
 
 typedef struct results {
   unsigned char loaded[2][BYTES];

@@ -36,7 +36,7 @@ static void follow_the_script(pdv_scope *s, int r) {
     pdv_scope_set_group(s, trials[step].replicas == REPLICAS ? 0 : subset);
     int rank = pdv_scope_rank(s);
     if (rank >= 0 && !draw(&script, 3)) suffer_a_fault(s, rank, &script);
-    if (rank >= 0) require_trial(s, &trials[step], rank, draw(&script, FORMS));
+    if (rank >= 0) require_trial(s, &trials[step], rank, (form)draw(&script, FORMS));
     if (step >= 3)
       REQUIRE(value_of(pdv_recv(s, PDV_FLOAT32, (r + REPLICAS - 1) % REPLICAS, "ring")) ==
               step - 3);
