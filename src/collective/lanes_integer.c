@@ -7,12 +7,11 @@
 
 __extension__ typedef __int128 exact;
 
-#define INTEGER_DTYPES(X)                                                                     \
-  X(PDV_INT8, int8_t)                                                                         \
-  X(PDV_INT16, int16_t)                                                                       \
-  X(PDV_INT32, int32_t)                                                                       \
-  X(PDV_INT64, int64_t) X(PDV_UINT8, uint8_t) X(PDV_UINT16, uint16_t) X(PDV_UINT32, uint32_t) \
-      X(PDV_UINT64, uint64_t)
+/* clang-format off */
+#define INTEGER_DTYPES(X)                                                               \
+  X(PDV_INT8, int8_t) X(PDV_INT16, int16_t) X(PDV_INT32, int32_t) X(PDV_INT64, int64_t) \
+  X(PDV_UINT8, uint8_t) X(PDV_UINT16, uint16_t) X(PDV_UINT32, uint32_t) X(PDV_UINT64, uint64_t)
+/* clang-format on */
 
 #define ANY(id, type) typedef type any_##type PDVI_UNALIGNED;
 INTEGER_DTYPES(ANY)
