@@ -17,6 +17,6 @@ pdv_error *pdvi_count_elements(pdv_dtype dtype, int rank, const int64_t *dims, i
 typedef struct pdvi_dtypes_text {
   char text[128];
 } pdvi_dtypes_text;
-pdvi_dtypes_text pdvi_format_dtypes(uint32_t dtypes);
+pdvi_dtypes_text pdvi_format_dtypes(uint32_t set);
 
 #endif

@@ -1,3 +1,4 @@
+#define PDVI_DEFINES_ERRORS
 #include "base/error.h"
 
 #include <stdarg.h>
@@ -115,12 +116,6 @@ pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *devic
   if (located->is_static) return error;
   pdv_error_release(error);
   return located;
-}
-
-pdv_error *pdvi_error_first(pdv_error *first, pdv_error *second) {
-  if (!first) return second;
-  pdv_error_release(second);
-  return first;
 }
 
 pdv_error *pdvi_error_prefer(pdv_error *held, pdv_error *other) {

@@ -28,10 +28,20 @@ pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *devic
 pdv_error *pdvi_error_prefer(pdv_error *held, pdv_error *other);
 
 /* Takes both, which may be NULL, and returns `first` if there is one. */
-pdv_error *pdvi_error_first(pdv_error *first, pdv_error *second);
+static inline pdv_error *pdvi_error_first(pdv_error *first, pdv_error *second) {
+  if (!first) return second;
+  pdv_error_release(second);
+  return first;
+}
 
 /* Copies a caller's struct that starts with its size over `out`, whose other fields become zero.
  * NULL gives all zeros. */
 pdv_error *pdvi_read_sized(const char *function, const void *given, void *out, size_t out_size);
+
+/* The analyzer of clang 14 ignores returns_nonnull, and would follow each failure as a success. */
+#if defined(__clang_analyzer__) && !defined(PDVI_DEFINES_ERRORS)
+#define pdv_error_new(...) __extension__(pdv_error_new(__VA_ARGS__) ?: &pdvi_memory_error)
+#define pdvi_out_of_memory() (&pdvi_memory_error)
+#endif
 
 #endif

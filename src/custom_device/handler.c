@@ -101,7 +101,8 @@ __attribute__((noinline)) static pdv_error *apply_rules(pdvi_job *job) {
 pdv_error *pdvi_handle_op(pdvi_job *job) {
   /* With every input on the device that was asked for, each rule leads there. */
   pdv_device *requested = job->scope->device;
-  bool is_at_home = requested;
+  if (!requested) return apply_rules(job);
+  bool is_at_home = true;
   for (int i = 0; i < job->input_count; i++) is_at_home &= job->inputs[i]->device == requested;
   if (!is_at_home) return apply_rules(job);
   if (!pdvi_device_is_custom(requested)) return pdvi_place(job);

@@ -61,10 +61,6 @@ pdv_device *pdvi_context_retain_host(pdv_context *context) {
   return host;
 }
 
-pdv_error *pdvi_context_closed_error(void) {
-  return pdv_error_new(PDV_FAILED_PRECONDITION, "the context is closed");
-}
-
 pdv_error *pdv_context_wait(pdv_context *context, pdv_scope *limit) {
   if (!context) return pdvi_null_argument(__func__, "context");
   pdv_error *error = pdvi_async_check_may_wait(__func__);

@@ -5,6 +5,7 @@
 
 #include <pardev/context.h>
 
+#include "base/error.h"
 #include "base/memory.h"
 #include "base/refs.h"
 #include "runtime/extension.h"
@@ -54,6 +55,8 @@ void pdvi_context_release(pdv_context *context);
 /* A new reference to the host CPU; NULL once the context is closed. */
 pdv_device *pdvi_context_retain_host(pdv_context *context);
 
-pdv_error *pdvi_context_closed_error(void);
+static inline pdv_error *pdvi_context_closed_error(void) {
+  return pdv_error_new(PDV_FAILED_PRECONDITION, "the context is closed");
+}
 
 #endif

@@ -130,13 +130,11 @@ static pdv_error *await_input(const pdv_call *call, const pdv_tensor *input) {
 /* Nearly every call: nothing can have stopped it, and it has nothing to wait for. */
 static bool is_clear_to_run(const pdv_call *call) {
   const pdvi_job *job = call->job;
-  if (call->error || job->deadline != PDVI_NEVER) return false;
+  if (call->error || job->deadline != PDVI_NEVER || job->scope->within) return false;
   for (const pdv_scope *scope = job->scope; scope; scope = scope->parent)
     if (atomic_load(&scope->cancelled) || atomic_load(&scope->stopped_at) != PDVI_NOT_STOPPED)
       return false;
-  if (job->scope->within ||
-      (job->reporter && job->ticket < atomic_load(&job->reporter->cancelled_before)))
-    return false;
+  if (job->reporter && job->ticket < atomic_load(&job->reporter->cancelled_before)) return false;
   for (int i = 0; i < job->input_count; i++)
     if (pdvi_tensor_state(call->tensors[i]) != PDVI_READY) return false;
   return true;

@@ -16,10 +16,10 @@ pdv_error *pdvi_no_kernel_error(const pdv_call *call, const pdv_device *device) 
                        pdv_dtype_name(pdvi_call_dtype(call)), device ? device->name.type : "any");
 }
 
-static pdv_device *variable_device(const pdvi_job *job) {
+static const pdv_tensor *drawing_variable(const pdvi_job *job) {
   if (job->op->def.flags & (PDV_OP_MAY_COPY | PDV_OP_IMPORTS)) return NULL;
   for (int i = 0; i < job->input_count; i++)
-    if (job->inputs[i]->is_variable) return job->inputs[i]->device;
+    if (job->inputs[i]->is_variable) return job->inputs[i];
   return NULL;
 }
 
@@ -107,9 +107,9 @@ pdv_error *pdvi_place(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
   const pdv_scope *scope = job->scope;
   pdv_context *context = scope->context;
-  call->device = variable_device(job);
-  if (!call->device && context->options.pin_small_integers)
-    call->device = host_if_small_integers(job);
+  const pdv_tensor *variable = drawing_variable(job);
+  call->device = variable ? variable->device : NULL;
+  if (!variable && context->options.pin_small_integers) call->device = host_if_small_integers(job);
   if (call->device) return NULL;
 
   pdv_device *device = scope->device;
