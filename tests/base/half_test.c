@@ -18,8 +18,6 @@ static const format formats[] = {
     {PDV_FLOAT16, 10, 15, 0x7C00, pdvi_float16_to_float, pdvi_float_to_float16},
     {PDV_BFLOAT16, 7, 127, 0x7F80, pdvi_bfloat16_to_float, pdvi_float_to_bfloat16}};
 
-#define EACH_FORMAT(f) for (const format *f = formats; f < formats + COUNT_OF(formats); f++)
-
 enum { SIGN = 0x8000 };
 
 /* Infinity's bits give the next power of two, which is what rounding measures against. */
@@ -37,7 +35,7 @@ static uint16_t from_double(const format *f, double value) {
 }
 
 TEST(every_number_widens_exactly_and_narrows_back) {
-  EACH_FORMAT(f) {
+  for (const format *f = formats; f < formats + COUNT_OF(formats); f++) {
     for (int bits = 0; bits <= f->infinity; bits++) {
       float wanted = bits == f->infinity ? INFINITY : (float)magnitude(f, bits);
       assert_int_equal(pdvi_float_bits(f->widen((uint16_t)bits)), pdvi_float_bits(wanted));
@@ -50,7 +48,7 @@ TEST(every_number_widens_exactly_and_narrows_back) {
 }
 
 TEST(floats_round_to_the_nearest_and_ties_to_even) {
-  EACH_FORMAT(f) {
+  for (const format *f = formats; f < formats + COUNT_OF(formats); f++) {
     for (int below = 0; below < f->infinity; below++) {
       float tie = (float)((magnitude(f, below) + magnitude(f, below + 1)) / 2);
       assert_int_equal(f->narrow(nextafterf(tie, 0)), below);
@@ -62,7 +60,7 @@ TEST(floats_round_to_the_nearest_and_ties_to_even) {
 }
 
 TEST(doubles_round_once) {
-  EACH_FORMAT(f) {
+  for (const format *f = formats; f < formats + COUNT_OF(formats); f++) {
     for (int below = 0; below < f->infinity; below++) {
       double tie = (magnitude(f, below) + magnitude(f, below + 1)) / 2;
       assert_int_equal(from_double(f, nextafter(tie, 0)), below);
@@ -75,7 +73,7 @@ TEST(doubles_round_once) {
 }
 
 TEST(a_nan_stays_a_nan_and_narrows_to_a_quiet_one) {
-  EACH_FORMAT(f) {
+  for (const format *f = formats; f < formats + COUNT_OF(formats); f++) {
     int quiet = f->infinity | 1 << (f->fraction_bits - 1);
     for (int bits = f->infinity + 1; bits < SIGN; bits++) {
       assert_true(isnan(f->widen((uint16_t)bits)));

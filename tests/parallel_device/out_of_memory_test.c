@@ -96,7 +96,7 @@ static pdv_error *train(void) {
     part = pdv_unpack(s, part, 0);
   float total = 0;
   pdv_error *error = pdv_tensor_read(part, &total, sizeof total);
-  if (!error && total != 2 * 2 * (1 + pdv_device_replica_count(device)))
+  if (!error && total != 4.0 * (1 + pdv_device_replica_count(device)))
     error = pdv_error_new(PDV_INTERNAL, "%g", total);
   error = pdvi_error_first(error, pdv_scope_close(s));
   error = pdvi_error_first(error, pdv_context_wait(rig.context, NULL));

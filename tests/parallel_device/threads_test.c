@@ -129,8 +129,9 @@ static struct untouched {
 
 static pdv_error *allocate_untouched(void *state, size_t bytes, void **out_data) {
   struct untouched *own = state;
-  *out_data = own->pages = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return own->pages == MAP_FAILED ? pdv_error_new(PDV_RESOURCE_EXHAUSTED, "no pages") : NULL;
+  *out_data = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  own->pages = *out_data;
+  return *out_data == MAP_FAILED ? pdv_error_new(PDV_RESOURCE_EXHAUSTED, "no pages") : NULL;
 }
 
 static void unmap(void *state UNUSED, void *data, size_t bytes) { munmap(data, bytes); }

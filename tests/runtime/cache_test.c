@@ -72,7 +72,9 @@ TEST(a_state_belongs_to_a_dtype_and_to_attribute_values_in_any_order) {
   pdv_attr list = {.name = "list", .type = PDV_ATTR_INTS, .count = 1, .ints = {1, 2}};
   pdv_attr text = {.name = "text", .type = PDV_ATTR_TEXT, .text = "a"};
   EXPECT_TENSOR(uses_with(s, PDV_INT8, (pdv_attr[]){list, text}, 2), "1");
-  list.ints[1] = text.text[2] = 'x';
+  /* Beyond their ends, where nothing counts. */
+  list.ints[1] = 9;
+  text.text[2] = 'x';
   EXPECT_TENSOR(uses_with(s, PDV_INT8, (pdv_attr[]){text, list}, 2), "2");
   EXPECT_TENSOR(uses_with(s, PDV_BOOL, (pdv_attr[]){text, list}, 2), "1");
   EXPECT_TENSOR(uses_with(s, PDV_INT8, &text, 1), "1");

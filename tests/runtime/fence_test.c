@@ -333,6 +333,40 @@ TEST_IN_BOTH_MODES(replicas_on_devices_and_on_the_host_shard_compute_and_reduce_
   assert_true(value_of(pdv_allreduce(s, long_vector(s, 2), PDV_SUM)) == 8);
 }
 
+TEST(a_collective_does_not_overwrite_a_peers_cached_memory_before_its_readers_are_done) {
+  mock *gpu = open_plain_mock();
+  pdv_scope *s = scope_on(parallel_over("MOCK:0,MOCK:0"));
+  pdv_scope *reader = pdv_scope_open(gpu->device);
+  pdv_tensor *x = floats(s, "[10]");
+  pdv_tensor *old = floats(s, "[1]");
+  pdv_tensor *part = pdv_unpack(reader, old, 1);
+  pdv_tensor *doubled = pdv_add(scope_on(gpu->device), part, part);
+  EXPECT_OK(pdv_scope_close(reader));
+  pdv_scope_drop(s, old);
+  EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{[20]|[20]}");
+  EXPECT_TENSOR(doubled, "[2]");
+}
+
+static void close_without_waiting(void *executor, pdv_error *error UNUSED) {
+  pdv_error_release(pdv_executor_close(executor));
+  pdv_error_release(close_context());
+  probes.counted++;
+}
+
+TEST(an_executor_that_nobody_waited_for_leaves_no_fence_behind) {
+  mock *gpu = open_plain_mock();
+  pdv_executor *executor = NULL;
+  EXPECT_OK(pdv_executor_create(rig.context, NULL, &executor));
+  pdv_scope *s = pdv_scope_open(gpu->device);
+  pdv_scope_set_executor(s, executor);
+  pdv_tensor *x = block_on(s, floats(s, "[1]"), EVERY_REPLICA);
+  EXPECT_OK(pdv_tensor_on_done(pdv_add(s, x, x), close_without_waiting, executor));
+  EXPECT_OK(pdv_scope_close(s));
+  latch_signal(&probes.gate);
+  AWAIT(probes.counted && extra_threads() == 0);
+  assert_int_equal(gpu->fences, 0);
+}
+
 TEST(a_removed_device_is_destroyed_with_its_last_tensor_even_if_that_was_read_since) {
   mock *gpu = open_plain_mock();
   pdv_scope *s = pdv_scope_open(gpu->device);
