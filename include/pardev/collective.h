@@ -90,7 +90,8 @@ PDV_API void pdv_send(pdv_scope *scope, pdv_tensor *x, int to, const char *key);
 PDV_API pdv_tensor *pdv_recv(pdv_scope *scope, pdv_dtype dtype, int from, const char *key);
 
 /* Chooses where the scope's sends and receives meet. Each step id has its own messages. The
- * default, 0, is private to the run in a replica's scope, and is the context's anywhere else. */
+ * default, 0, is private to the run, or outside one to the outermost scope, and its messages end
+ * with that. */
 PDV_API void pdv_scope_set_step(pdv_scope *scope, int64_t step);
 
 /* Takes `error` and fails the step's waiting and later sends and receives with it. Its messages are

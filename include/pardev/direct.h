@@ -34,8 +34,9 @@ PDV_API PDV_MUST_USE pdv_error *pdv_allreduce_buffer(pdv_scope *scope, const voi
                                                      int64_t count, pdv_dtype dtype,
                                                      pdv_reduction reduction);
 
-/* A named call in flight. It is used by its replica's thread, and lasts until pdv_request_finish or
- * the end of the callback, which aborts the call or waits for it. */
+/* A named call in flight. It is used by its replica's thread, and lasts until pdv_request_finish.
+ * One that is still open after the callback has returned is aborted or waited for; until then peers
+ * may use its buffers, so those must not be on the callback's stack. */
 typedef struct pdv_request pdv_request;
 
 /* Both start a call that matches by `name`, of up to 255 bytes, in any order, and never wait for

@@ -1,6 +1,7 @@
 /* Filling in an entry, with the checks that one member can make alone. */
 #include "collective/entry.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -132,11 +133,21 @@ static pdv_error *check_splits(const pdvi_entry *entry, int64_t rows, int size) 
   return REFUSE("splits add up to %" PRId64 ", but x has %" PRId64 " rows", total, rows);
 }
 
+/* Weights are summed in the precision of the values, where their total must be a normal number. */
+static pdv_error *check_weight(double weight, pdv_dtype dtype) {
+  double least = dtype == PDV_FLOAT64 ? DBL_MIN : FLT_MIN;
+  double most = (dtype == PDV_FLOAT64 ? DBL_MAX : FLT_MAX) / (2 * PDV_MAX_REPLICAS);
+  if (weight == 0 || (weight >= least && weight <= most)) return NULL;
+  return REFUSE("weight is %g, but for %s must be 0 or from %g to %g", weight,
+                pdv_dtype_name(dtype), least, most);
+}
+
 static pdv_error *check_item(const pdvi_entry *entry, const pdvi_item *item, int size) {
   if (entry->kind != PDV_ALLREDUCE && entry->kind != PDV_BROADCAST && !item->rank)
     return REFUSE("x is a scalar, and has no rows");
   if (entry->kind == PDV_ALLTOALL) return check_splits(entry, item->dims[0], size);
-  if (PDV_DTYPE_BIT(item->dtype) & PDV_FLOAT_DTYPES) return NULL;
+  if (PDV_DTYPE_BIT(item->dtype) & PDV_FLOAT_DTYPES)
+    return check_weight(entry->weight, item->dtype);
   pdv_collective collective = {.kind = entry->kind,
                                .reduction = entry->reduction,
                                .is_weighted = entry->is_weighted,

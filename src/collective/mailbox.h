@@ -51,7 +51,8 @@ void pdvi_mailbox_skip(pdvi_mailbox *mailbox, const pdvi_key *key, pdvi_recycler
  */
 void pdvi_mailbox_abort(pdvi_mailbox *mailbox, pdv_error *error);
 
-/* A new reference to the mailbox of a step, made on first use. */
+/* A new reference to a mailbox that is made on first use: a step's, or that of a scope's family. */
 pdv_error *pdvi_step_mailbox(pdv_context *context, int64_t step, pdvi_mailbox **out_mailbox);
+pdv_error *pdvi_scope_mailbox(const pdv_scope *scope, pdvi_mailbox **out_mailbox);
 
 #endif

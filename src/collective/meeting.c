@@ -24,12 +24,17 @@ void pdvi_assembly_lock(pdvi_assembly *assembly) {
   if (!atomic_load(&assembly->has_more)) atomic_store(&assembly->has_more, true);
 }
 
+/* A removed group's id may be in use again at once. A replica that is behind in the old group must
+ * first take its turns there, or its calls would meet its peers' later ones. */
 static pdvi_circle *find_circle(pdvi_assembly *assembly, int64_t group, int replica) {
-  pdvi_circle *circle = atomic_load(&assembly->circles);
-  while (circle && (circle->group->id != group || atomic_load(&circle->group->removed) ||
-                    pdvi_circle_rank(circle, replica) < 0))
-    circle = circle->next;
-  return circle;
+  pdvi_circle *oldest = NULL;
+  for (pdvi_circle *circle = atomic_load(&assembly->circles); circle; circle = circle->next) {
+    int rank = circle->group->id == group ? pdvi_circle_rank(circle, replica) : -1;
+    if (rank >= 0 &&
+        (!atomic_load(&circle->group->removed) || pdvi_circle_is_ahead_of(circle, rank)))
+      oldest = circle;
+  }
+  return oldest;
 }
 
 static pdvi_place_in_group place_in(const pdvi_group *group, int replica) {
@@ -135,7 +140,8 @@ static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *reque
   const pdv_attr *group = pdvi_attrs_find(request->attrs, attr_count, "group");
   pdvi_member member;
   pdv_error *outside = pdvi_member_of_scope(scope, group ? group->i : 0, &member);
-  if (!outside) pdvi_circle_skip(member.circle, &member.place, error);
+  if (!outside)
+    pdvi_circle_skip(member.circle, &member.place, error);
   pdv_error_release(outside);
 }
 

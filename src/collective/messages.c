@@ -42,8 +42,8 @@ static pdv_error *find_route(const pdv_call *call, const pdv_scope *scope, const
 
   while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
   int64_t step = number_in(attrs, attr_count, "step");
-  if (step || !assembly || !scope->is_replica)
-    return pdvi_step_mailbox(scope->context, step, &out_route->mailbox);
+  if (step) return pdvi_step_mailbox(scope->context, step, &out_route->mailbox);
+  if (!assembly || !scope->is_replica) return pdvi_scope_mailbox(scope, &out_route->mailbox);
   pdvi_assembly_lock(assembly);
   if (!assembly->mailbox) assembly->mailbox = pdvi_mailbox_create();
   out_route->mailbox = pdvi_mailbox_retain(assembly->mailbox);

@@ -193,6 +193,7 @@ static void commit(named_call *call, pdv_executor *executor) {
     end(call);
     return;
   }
+  atomic_store(&call->circle->named_at, pdvi_now());
   call->shares = call->plan.leader->reduction == PDV_ADASUM ? 1 : roll->size;
   atomic_store(&call->shares_left, call->shares);
   atomic_store(&call->stage, MOVING);

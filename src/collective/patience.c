@@ -33,6 +33,7 @@ static pdv_error *interruption(const pdvi_member *member) {
   const pdvi_group *group = member->place.group;
   if (group && atomic_load(&group->removed))
     return pdv_error_new(PDV_FAILED_PRECONDITION, "group %d was removed", group->id);
+  if (atomic_load(&member->context->closed)) return pdvi_context_closed_error();
   if (member->job) return pdvi_job_cancellation(member->job, true);
   return member->scope ? pdvi_scope_cancellation(member->scope, true) : NULL;
 }

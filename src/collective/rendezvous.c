@@ -27,6 +27,7 @@ pdvi_circle *pdvi_circle_create(const pdvi_place_in_group *place, bool crowded,
   circle->crowded = crowded;
   atomic_init(&circle->word, 0);
   atomic_init(&circle->synced, 0);
+  atomic_init(&circle->named_at, 0);
   for (int i = 0; i < 2; i++) {
     atomic_init(&circle->failed_sync[i], 0);
     circle->sync_errors[i] = NULL;
@@ -109,6 +110,11 @@ void pdvi_circle_skip(pdvi_circle *circle, const pdvi_place_in_group *place, pdv
   abort_call(circle, circle->seats[place->rank].number++, place->replica, error);
 }
 
+bool pdvi_circle_is_ahead_of(const pdvi_circle *circle, int rank) {
+  uint64_t word = atomic_load(&circle->word);
+  return number_in(word) > circle->seats[rank].number || word >> ARRIVALS_SHIFT & RANK_MASK;
+}
+
 void pdvi_circle_close(pdvi_circle *circle, int replica, pdv_error *error) {
   if (error) pthread_mutex_lock(&circle->lock);
   uint64_t word = atomic_load(&circle->word);
@@ -159,6 +165,9 @@ static uint64_t await_decision(const pdvi_member *member, const pdvi_label *labe
   for (;;) {
     uint64_t word = atomic_load(&circle->word);
     if (number_in(word) != label->number || word & CLOSED) return word;
+    if (waiter.stage == PDVI_SLEEPING && pdvi_entry_is_joined(pdvi_member_entry(member)) &&
+        atomic_load(&circle->named_at) > waiter.started)
+      waiter.started = atomic_load(&circle->named_at);
     pdv_error *error = pdvi_patience_pause(&patience, &waiter);
     if (!error) continue;
     abort_call(circle, label->number, -1, error);

@@ -42,6 +42,8 @@ typedef struct pdvi_circle {
   _Alignas(PDVI_CACHE_LINE) pdvi_plan plan;
   void *shared;
 
+  atomic_int_fast64_t named_at; /* when a named call last committed: progress, to a join */
+
   pthread_mutex_t lock; /* guards the errors */
   pdv_error *sync_errors[2];
   pdv_error *leaver_error;
@@ -65,6 +67,9 @@ int pdvi_circle_rank(const pdvi_circle *circle, int replica);
 
 /* A member's next call failed before it could enter, and so fails everywhere. */
 void pdvi_circle_skip(pdvi_circle *circle, const pdvi_place_in_group *place, pdv_error *error);
+
+/* Whether others have made, or are waiting in, a call that this member has not. */
+bool pdvi_circle_is_ahead_of(const pdvi_circle *circle, int rank);
 
 /* A member will make no more calls, so no more can commit. `error` may be NULL. */
 void pdvi_circle_close(pdvi_circle *circle, int replica, pdv_error *error);

@@ -1,4 +1,4 @@
-/* A context's mailboxes, one a step id. */
+/* Mailboxes outside a run: one a step id in a context, and one for a family of scopes. */
 #include <inttypes.h>
 
 #include <pardev/collective.h>
@@ -74,14 +74,45 @@ pdv_error *pdvi_step_mailbox(pdv_context *context, int64_t step, pdvi_mailbox **
   return is_open ? pdvi_out_of_memory() : pdvi_context_closed_error();
 }
 
+typedef struct own_messages {
+  pdvi_extension base;
+  pdvi_mailbox *mailbox;
+} own_messages;
+
+static void destroy_own(pdvi_extension *base) {
+  pdvi_mailbox_release(((own_messages *)base)->mailbox);
+  pdvi_free(base);
+}
+
+pdv_error *pdvi_scope_mailbox(const pdv_scope *scope, pdvi_mailbox **out_mailbox) {
+  pdv_scope *root = scope->root;
+  pthread_mutex_lock(&root->context->lock);
+  own_messages *own =
+      root->messages ? (own_messages *)root->messages : pdvi_allocate_zeroed(sizeof *own);
+  if (own) {
+    own->base.destroy = destroy_own;
+    root->messages = &own->base;
+    if (!own->mailbox) own->mailbox = pdvi_mailbox_create();
+  }
+  *out_mailbox = own ? pdvi_mailbox_retain(own->mailbox) : NULL;
+  pthread_mutex_unlock(&root->context->lock);
+  return *out_mailbox ? NULL : pdvi_out_of_memory();
+}
+
 void pdv_scope_set_step(pdv_scope *scope, int64_t step) {
   if (scope && scope->context) scope->step = step;
 }
 
 pdv_error *pdv_step_abort(pdv_context *context, int64_t step, pdv_error *error) {
   pdvi_mailbox *mailbox = NULL;
-  pdv_error *refusal = context && error ? pdvi_step_mailbox(context, step, &mailbox)
-                                        : pdvi_null_argument(__func__, "context or error");
+  pdv_error *refusal = NULL;
+  if (!context || !error)
+    refusal = pdvi_null_argument(__func__, "context or error");
+  else if (!step)
+    refusal =
+        pdv_error_new(PDV_INVALID_ARGUMENT, "%s: step 0 is a scope's own; cancel that", __func__);
+  else
+    refusal = pdvi_step_mailbox(context, step, &mailbox);
   if (refusal) return pdvi_error_first(refusal, error);
   pdvi_mailbox_abort(mailbox, error);
   pdvi_mailbox_release(mailbox);

@@ -106,6 +106,7 @@ pdv_error *pdv_context_close(pdv_context *context) {
   pthread_mutex_lock(&context->lock);
   atomic_store(&context->closed, true);
   pthread_mutex_unlock(&context->lock);
+  pdvi_wake_all();
   pdvi_executors_end(context);
   release_devices(context);
   pdvi_events_close(&context->events);

@@ -92,6 +92,7 @@ pdv_scope *pdvi_scope_nest_on(pdv_scope *parent, pdv_device *device) {
 void pdvi_scope_release(pdv_scope *scope) {
   for (pdv_scope *parent; scope && pdvi_unref(&scope->refs); scope = parent) {
     parent = scope->parent;
+    pdvi_extension_destroy(scope->messages);
     pdv_error_release(scope->stop_error);
     pdvi_record_free(scope);
   }

@@ -6,6 +6,7 @@
 #include "base/recycler.h"
 #include "base/refs.h"
 #include "base/wait.h"
+#include "runtime/extension.h"
 #include "runtime/name.h"
 
 enum { PDVI_FEW_HANDLES = 8 };
@@ -38,6 +39,7 @@ struct pdv_scope {
   bool is_closed;
   bool has_pattern;
 
+  pdvi_extension *messages; /* in the root: those of step 0; under the context's lock */
   pdv_tensor *poison;
   pdv_tensor **handles;
   int handle_count;
