@@ -88,7 +88,8 @@ static void run_step(trainer *t, int mode) {
   pdv_scope *s = pdv_scope_open(t->parallel);
   pdv_scope_set_executor(s, t->executor);
   train_step(s, t);
-  /* Seeing the first step through shows a mistake at once, and fills the caches for a whole step. */
+  /* Seeing the first step through shows a mistake at once, and fills the caches for a whole step.
+   */
   if (t->executor && t->step == 1) check(pdv_executor_wait(t->executor, NULL));
   check(pdv_scope_close(s)); /* releases every tensor that the step made */
 }

@@ -42,6 +42,8 @@ static size_t size_of(int size_class) {
 
 size_t pdvi_recycler_round(size_t bytes) { return size_of(class_of(bytes)); }
 
+size_t pdvi_block_capacity(const pdvi_block *block) { return size_of(block->size_class); }
+
 pdvi_recycler *pdvi_recycler_create(pdvi_discard_fn *discard, size_t limit) {
   pdvi_recycler *recycler = pdvi_allocate(sizeof *recycler);
   if (recycler) *recycler = (pdvi_recycler){.discard = discard, .limit = limit, .refs = 1};
@@ -110,9 +112,13 @@ pdvi_block *pdvi_recycler_take(pdvi_recycler *recycler, size_t bytes) {
       atomic_load_explicit(&recycler->returned, memory_order_relaxed))
     collect(recycler, NULL);
   pdvi_block *block = recycler->spare[size_class];
+  /* A short last batch then fits in what the full ones left. */
+  for (int larger = size_class + 1; !block && larger < CLASS_COUNT && size_of(larger) / 2 < bytes;
+       larger++)
+    block = recycler->spare[larger];
   if (block) {
-    recycler->spare[size_class] = block->next;
-    count_out(recycler, size_class);
+    recycler->spare[block->size_class] = block->next;
+    count_out(recycler, block->size_class);
   } else if (is_large && bytes <= recycler->limit &&
              atomic_load_explicit(&recycler->large_bytes, memory_order_relaxed) >
                  recycler->limit - bytes) {

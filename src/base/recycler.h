@@ -28,9 +28,10 @@ void pdvi_recycler_flush(pdvi_recycler *recycler);
 
 /* What a block for `bytes`, which is below 2^63, really holds: at most a quarter more. */
 size_t pdvi_recycler_round(size_t bytes);
+size_t pdvi_block_capacity(const pdvi_block *block);
 
-/* The spare block used last, whose memory is warmest; or NULL, and the caller makes one of the
- * rounded size and has it adopted. */
+/* The spare block of that size used last, whose memory is warmest, or else one of less than twice
+ * the size; or NULL, and the caller makes one of the rounded size and has it adopted. */
 pdvi_block *pdvi_recycler_take(pdvi_recycler *recycler, size_t bytes);
 void pdvi_recycler_adopt(pdvi_recycler *recycler, pdvi_block *block, size_t bytes);
 

@@ -140,8 +140,7 @@ static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *reque
   const pdv_attr *group = pdvi_attrs_find(request->attrs, attr_count, "group");
   pdvi_member member;
   pdv_error *outside = pdvi_member_of_scope(scope, group ? group->i : 0, &member);
-  if (!outside)
-    pdvi_circle_skip(member.circle, &member.place, error);
+  if (!outside) pdvi_circle_skip(member.circle, &member.place, error);
   pdv_error_release(outside);
 }
 

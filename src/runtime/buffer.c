@@ -16,7 +16,7 @@ static void log_memory(const pdvi_buffer *buffer, pdv_event_kind kind) {
                    device->short_name.text);
 }
 
-static size_t capacity_of(const pdvi_buffer *buffer) { return pdvi_recycler_round(buffer->bytes); }
+static size_t capacity_of(const pdvi_buffer *buffer) { return pdvi_block_capacity(&buffer->block); }
 
 void pdvi_buffer_discard(pdvi_block *block) {
   pdvi_buffer *buffer = (pdvi_buffer *)block;
