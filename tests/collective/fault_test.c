@@ -363,3 +363,14 @@ TEST(op_by_op_a_stuck_replica_is_named_at_the_deadline) {
   pdv_scope_set_deadline(s, 1e6);
   EXPECT_TENSOR(pdv_allreduce(s, marker, PDV_SUM), "{3|3}");
 }
+
+TEST(a_split_update_beneath_devices_that_run_ops_again_poisons_the_variable) {
+  open_context(2);
+  rerunner_over(cpu(0));
+  rerunner_over(cpu(1));
+  pdv_scope *s = scope_on(parallel_over("RERUN:*"));
+  pdv_tensor *v = pdv_variable(s, floats(s, "[1, 1]"));
+  pdv_tensor *ragged = pdv_shard(s, floats(sync_scope_on(cpu(0)), "[1, 1, 1, 1, 1]"));
+  EXPECT_FAILS(s, pdv_assign_add(s, v, ragged), PDV_INVALID_ARGUMENT, "replica 0");
+  EXPECT_FAILS(s, pdv_read(s, v), PDV_FAILED_PRECONDITION, "only some replicas");
+}

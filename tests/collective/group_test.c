@@ -196,3 +196,28 @@ TEST(a_ragged_nest_has_sets_of_several_sizes) {
   EXPECT_OK(run_on(nest("cpu:0-1", "cpu:2-4"), use_ragged_levels));
   EXPECT_OK(attach_to(logger_over(rig.parallel), use_ragged_levels));
 }
+
+static void fall_behind_a_reused_id(pdv_scope *s, int r) {
+  if (r == 2) {
+    AWAIT(rig.events[PDV_EVENT_STALL] > 0);
+    REQUIRE_OK(pdv_group_remove(rig.parallel, groups[0]));
+    int again = 0;
+    REQUIRE_OK(pdv_group_create(rig.parallel, (int[]){0, 1}, 2, &again));
+    REQUIRE(again == groups[0]);
+    latch_signal(&reached[0]);
+    return;
+  }
+  pdv_scope_set_group(s, groups[0]);
+  if (r == 1) latch_wait(&reached[1], 1);
+  REQUIRE_FAILS(s, pdv_allreduce(s, number(s, 1), PDV_SUM), PDV_FAILED_PRECONDITION, "removed");
+  latch_signal(&reached[1]);
+  latch_wait(&reached[0], 1);
+  REQUIRE_TENSOR(pdv_allreduce(s, number(s, 100), PDV_SUM), "200");
+}
+
+TEST(a_late_replica_takes_its_turns_in_a_removed_group_before_the_next_with_its_id) {
+  open_context_with((pdv_context_options){.cpu_count = 3, .stall_seconds = 0.01});
+  rig.parallel = parallel_over("cpu:*");
+  groups[0] = GROUP(0, 1);
+  EXPECT_OK(run_on(rig.parallel, fall_behind_a_reused_id));
+}

@@ -217,3 +217,14 @@ TEST(withdrawn_receivers_are_passed_over) {
   pdvi_mailbox_release(again);
   pdvi_recycler_close(records);
 }
+
+TEST(a_message_that_its_scope_left_unreceived_never_reaches_the_next_scope) {
+  open_parallel(1);
+  pdv_scope *first = pdv_scope_open(rig.parallel);
+  pdv_send(first, number(first, 1), 0, "x");
+  EXPECT_OK(pdv_scope_close(first));
+  pdv_scope *s = scope_on(rig.parallel);
+  pdv_send(s, number(s, 2), 0, "x");
+  EXPECT_TENSOR(pdv_recv(s, PDV_FLOAT32, 0, "x"), "{2}");
+  EXPECT_ERROR(pdv_step_abort(rig.context, 0, injected()), PDV_INVALID_ARGUMENT, "step 0");
+}
