@@ -6,12 +6,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/thread.h"
+
 enum {
   SPINS_A_CLOCK_READ = 32,
   /* A few round trips between cores; past that, a yield's cost is lost in the wait. */
   SPIN_NANOSECONDS = 4 * 1000,
   /* Waking a sleeper costs some 50 us, so that is at most a tenth of any wait that sleeps. */
-  YIELD_NANOSECONDS = 500 * 1000
+  YIELD_NANOSECONDS = 500 * 1000,
+  /* A yield this long gave a whole time slice to a thread that does not yield in turn. */
+  LOST_SLICE_NANOSECONDS = 1000 * 1000,
+  SHORTEST_SHUN_NANOSECONDS = 2 * 1000 * 1000,
+  LONGEST_SHUN_NANOSECONDS = 256 * 1000 * 1000
 };
 
 pdvi_shared_bell pdvi_shared_bells[1 << PDVI_BELL_BITS];
@@ -20,6 +26,30 @@ static int64_t time_waited(pdvi_waiter *waiter) {
   int64_t now = pdvi_now();
   if (!waiter->started) waiter->started = now;
   return now - waiter->started;
+}
+
+/* Beside a busy thread each yield loses a time slice, while a sleeper is run as soon as it is
+ * woken. So after losing one, this thread sleeps instead: for longer each time that it soon loses
+ * another. */
+static PDVI_THREAD_LOCAL struct {
+  int64_t until;
+  int64_t length;
+} shun;
+
+/* False if it is time to sleep instead. */
+static bool try_yield(pdvi_waiter *waiter) {
+  int64_t before = pdvi_now();
+  if (!waiter->started) waiter->started = before;
+  if (before - waiter->started > YIELD_NANOSECONDS || before < shun.until) return false;
+  sched_yield();
+  int64_t after = pdvi_now();
+  if (after - before > LOST_SLICE_NANOSECONDS) {
+    bool is_again = before - shun.until < shun.length;
+    shun.length = is_again ? pdvi_sooner(2 * shun.length, LONGEST_SHUN_NANOSECONDS)
+                           : SHORTEST_SHUN_NANOSECONDS;
+    shun.until = after + shun.length;
+  }
+  return true;
 }
 
 static void sleep_on(pdvi_bell *bell, unsigned value, int64_t deadline) {
@@ -36,8 +66,7 @@ void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline) {
       waiter->stage = PDVI_YIELDING;
     break;
   case PDVI_YIELDING:
-    if (time_waited(waiter) > YIELD_NANOSECONDS) waiter->stage = PDVI_SLEEPING;
-    if (waiter->stage == PDVI_YIELDING) sched_yield();
+    if (!try_yield(waiter)) waiter->stage = PDVI_SLEEPING;
     break;
   case PDVI_SLEEPING:
     /* Arming returns to the caller, which tests its condition once more before the sleep. */

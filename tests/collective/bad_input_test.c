@@ -183,6 +183,7 @@ TEST(a_weight_must_be_a_normal_number_in_the_precision_of_the_values) {
   pdv_scope *s = open_parallel(2);
   pdv_tensor *tiny = typed(s, PDV_FLOAT64, "1e-50");
   EXPECT_FAILS(s, pdv_allreduce_weighted(s, floats(s, "1"), tiny), PDV_INVALID_ARGUMENT, "1e-50");
-  EXPECT_FAILS(s, pdv_allreduce_weighted(s, floats(s, "1"), floats(s, "3e38")), PDV_INVALID_ARGUMENT, "weight");
+  EXPECT_FAILS(s, pdv_allreduce_weighted(s, floats(s, "1"), floats(s, "3e38")),
+               PDV_INVALID_ARGUMENT, "weight");
   EXPECT_TENSOR(pdv_allreduce_weighted(s, typed(s, PDV_FLOAT64, "2"), tiny), "{2|2}");
 }
