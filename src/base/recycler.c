@@ -187,3 +187,14 @@ void pdvi_record_free(void *record) {
   PDVI_FORBID(block + 1, size_of(block->size_class) - sizeof *block);
   pdvi_recycler_give_back(block);
 }
+
+void pdvi_record_free_to(pdvi_recycler *own, void *record) {
+  pdvi_block *block = record;
+  if (block->home != own || block->size_class >= FIRST_LARGE_CLASS) {
+    pdvi_record_free(record);
+    return;
+  }
+  PDVI_FORBID(block + 1, size_of(block->size_class) - sizeof *block);
+  block->next = own->spare[block->size_class];
+  own->spare[block->size_class] = block;
+}

@@ -43,6 +43,10 @@ pdvi_recycler *pdvi_records_create(void);
 void *pdvi_record_new(pdvi_recycler *records, size_t bytes);
 void pdvi_record_free(void *record);
 
+/* The same without a locked instruction, if the record is of `own`, which the caller may take from.
+ * `own` may be NULL. */
+void pdvi_record_free_to(pdvi_recycler *own, void *record);
+
 /* Plain bytes in a record, aligned likewise. */
 static inline void *pdvi_bytes_new(pdvi_recycler *records, size_t bytes) {
   char *record = pdvi_record_new(records, PDVI_CACHE_LINE + bytes);

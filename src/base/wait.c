@@ -10,8 +10,8 @@
 
 enum {
   SPINS_A_CLOCK_READ = 32,
-  /* A few round trips between cores; past that, a yield's cost is lost in the wait. */
-  SPIN_NANOSECONDS = 4 * 1000,
+  /* Longer than two context switches, which a peer that shares its core may need first. */
+  SPIN_NANOSECONDS = 10 * 1000,
   /* Waking a sleeper costs some 50 us, so that is at most a tenth of any wait that sleeps. */
   YIELD_NANOSECONDS = 500 * 1000,
   /* A yield this long gave a whole time slice to a thread that does not yield in turn. */

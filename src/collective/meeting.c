@@ -167,19 +167,19 @@ static void leave(pdvi_meeting *base, int replica, pdv_error *error) {
   if (atomic_load(&assembly->has_more)) pdvi_named_drain(assembly, replica);
 }
 
-static void destroy(pdvi_meeting *base) {
+static void destroy(pdvi_meeting *base, pdvi_recycler *own) {
   pdvi_assembly *assembly = assembly_in(base);
   pdvi_named_destroy(assembly->named);
   pdvi_mailbox_release(assembly->mailbox);
   for (pdvi_circle *circle = atomic_load(&assembly->circles), *next; circle; circle = next) {
     next = circle->next;
-    pdvi_circle_destroy(circle);
+    pdvi_circle_destroy(circle, own);
   }
   for (int i = 0; i < assembly->everyone->size; i++)
     pdv_error_release(assembly->departures[i].error);
-  pdvi_circle_destroy(assembly->everyone);
+  pdvi_circle_destroy(assembly->everyone, own);
   pthread_mutex_destroy(&assembly->lock);
-  pdvi_record_free(assembly);
+  pdvi_record_free_to(own, assembly);
 }
 
 pdv_error *pdvi_meeting_open(pdv_call *call, bool crowded) {

@@ -44,7 +44,7 @@ pdvi_circle *pdvi_circle_create(const pdvi_place_in_group *place, bool crowded,
   return circle;
 }
 
-void pdvi_circle_destroy(pdvi_circle *circle) {
+void pdvi_circle_destroy(pdvi_circle *circle, pdvi_recycler *own) {
   for (int i = 0; i < circle->failure_count && i < PDVI_FAILURES_KEPT; i++)
     pdv_error_release(circle->failures[i].error);
   pdv_error_release(circle->sync_errors[0]);
@@ -52,7 +52,7 @@ void pdvi_circle_destroy(pdvi_circle *circle) {
   pdv_error_release(circle->leaver_error);
   pdvi_group_release(circle->group);
   pthread_mutex_destroy(&circle->lock);
-  pdvi_record_free(circle);
+  pdvi_record_free_to(own, circle);
 }
 
 int pdvi_circle_rank(const pdvi_circle *circle, int replica) {

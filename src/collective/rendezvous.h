@@ -60,7 +60,7 @@ typedef struct pdvi_circle {
 /* For the set that `place` is in. NULL without memory. It takes a reference to the group. */
 pdvi_circle *pdvi_circle_create(const pdvi_place_in_group *place, bool crowded,
                                 pdvi_recycler *records);
-void pdvi_circle_destroy(pdvi_circle *circle);
+void pdvi_circle_destroy(pdvi_circle *circle, pdvi_recycler *own);
 
 /* The replica's rank in the circle, or -1. */
 int pdvi_circle_rank(const pdvi_circle *circle, int replica);

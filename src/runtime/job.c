@@ -165,29 +165,30 @@ pdv_error *pdvi_job_cancellation(const pdvi_job *job, bool waiting) {
   return pdvi_scope_cancellation(job->scope, waiting);
 }
 
-static void clear_call(pdv_call *call, bool has_tallies) {
+static void clear_call(pdv_call *call, bool has_tallies, pdvi_recycler *own) {
   if (has_tallies) pdvi_tallies_free(call);
   if (call->children) {
     /* A child's error is its parent's too, so sound leaves hold nothing and are left untouched. */
     bool hold_more = call->error || has_tallies || call->device->depth > 1;
     for (int i = 0; hold_more && i < call->children->count; i++)
-      clear_call(pdvi_call_child(call, i), has_tallies);
-    pdvi_record_free(call->children);
+      clear_call(pdvi_call_child(call, i), has_tallies, own);
+    pdvi_record_free_to(own, call->children);
   }
   if (call->error) pdv_error_release(call->error);
 }
 
 void pdvi_job_destroy(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
-  if (job->owns_meeting) job->meeting->table->destroy(job->meeting);
-  clear_call(call, job->op->role == PDVI_RUNS_CALLBACK);
+  pdvi_recycler *own = job->reporter || job->abandoned ? NULL : job->scope->runner->records;
+  if (job->owns_meeting) job->meeting->table->destroy(job->meeting, own);
+  clear_call(call, job->op->role == PDVI_RUNS_CALLBACK, own);
   if (job->callback.release) job->callback.release(job->callback.arg);
   for (int i = 0; i < job->output_count; i++) pdv_tensor_release(pdvi_call_outputs(call)[i]);
   for (int i = 0; job->holds_inputs && i < job->input_count; i++)
     pdv_tensor_release(job->inputs[i]);
   if (job->holds_device) pdv_device_release(call->device);
   if (job->request) pdvi_record_free(job->request);
-  pdvi_record_free(job);
+  pdvi_record_free_to(own, job);
 }
 
 static pdv_error *make_job(pdv_scope *scope, const pdvi_request *request, pdvi_job **out_job) {

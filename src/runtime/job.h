@@ -20,7 +20,8 @@ typedef struct pdvi_meeting_table {
                pdv_error *error);
   /* A replica will make no more calls; `error` may be NULL. */
   void (*leave)(pdvi_meeting *meeting, int replica, pdv_error *error);
-  void (*destroy)(pdvi_meeting *meeting);
+  /* `own` is as in pdvi_record_free_to. */
+  void (*destroy)(pdvi_meeting *meeting, pdvi_recycler *own);
 } pdvi_meeting_table;
 struct pdvi_meeting {
   const pdvi_meeting_table *table;
