@@ -88,9 +88,8 @@ static void run_step(trainer *t, int mode) {
   pdv_scope *s = pdv_scope_open(t->parallel);
   pdv_scope_set_executor(s, t->executor);
   train_step(s, t);
-  /* Seeing the first step through shows a mistake at once, and fills the caches for a whole step.
-   */
-  if (t->executor && t->step == 1) check(pdv_executor_wait(t->executor, NULL));
+  /* Queuing further ahead would work too, but the memory in use would then depend on timing. */
+  if (t->executor) check(pdv_executor_wait(t->executor, NULL));
   check(pdv_scope_close(s)); /* releases every tensor that the step made */
 }
 
@@ -103,7 +102,6 @@ static double first_value(pdv_scope *s, pdv_tensor *scalar) {
 }
 
 static double last_loss(const trainer *t) {
-  if (t->executor) check(pdv_executor_wait(t->executor, NULL)); /* reports queued ops' errors */
   pdv_scope *s = pdv_scope_open(t->parallel);
   double loss = first_value(s, t->loss);
   check(pdv_scope_close(s));
@@ -130,7 +128,7 @@ static void train(trainer *t, dataset *set, const options *o) {
     t->learning_rate = learning_rate_at(done, decay_steps);
     t->step = done + 1;
     run_step(t, o->mode);
-    check(pdv_scope_close(host)); /* queued ops keep the batch alive for themselves */
+    check(pdv_scope_close(host));
     if (progress_is_due(&bar, t->step)) progress_show(&bar, t->step, last_loss(t));
   }
 }

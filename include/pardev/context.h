@@ -70,8 +70,9 @@ PDV_API PDV_MUST_USE pdv_error *pdv_context_create(const pdv_context_options *op
                                                    pdv_context **out_context);
 
 /* Waits for queued work, ends every thread, and gives up the context. Returns the first async
- * error that no wait has reported. Tensors stay readable; scopes and executors that are still open
- * refuse ops, and must still be closed. On one of the library's threads it does not wait. */
+ * error that no wait has reported. Tensors stay readable, unless they hold a payload; scopes and
+ * executors that are still open refuse ops, and must still be closed. On one of the library's
+ * threads it does not wait. */
 PDV_API PDV_MUST_USE pdv_error *pdv_context_close(pdv_context *context);
 
 /* pdv_executor_wait on each of the context's executors; returns the first of their errors. */

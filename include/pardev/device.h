@@ -88,7 +88,7 @@ typedef struct pdv_device_table {
   /* All three or none; without them, work is done when a kernel or copy returns. A fence passes
    * when the work queued before it is done, and may outlive its queue. `wait_fence` holds back
    * `queue`'s later work or, given `host` and no queue, blocks the caller and returns that work's
-   * error. */
+   * error. A `record_fence` that fails must leave no earlier work of its queue still to run. */
   pdv_error *(*record_fence)(void *state, void *queue, void **out_fence);
   pdv_error *(*wait_fence)(void *state, void *queue, void *fence, bool host);
   void (*free_fence)(void *state, void *fence);

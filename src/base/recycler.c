@@ -20,12 +20,12 @@ struct pdvi_recycler {
   pdvi_block *spare[CLASS_COUNT];
 
   /* Other threads write these. */
-  _Alignas(PDVI_CACHE_LINE) _Atomic(pdvi_block *) returned;
+  _Alignas(PDVI_CACHE_LINE) _Atomic(pdvi_block *) returned[CLASS_COUNT];
   atomic_size_t large_bytes;
   pdvi_refs refs; /* the owner's, and one for each block that exists, out or spare */
 };
 
-static pdvi_block closed; /* as `returned` */
+static pdvi_block closed; /* as each of `returned` */
 
 static int class_of(size_t bytes) {
   size_t last = bytes ? bytes - 1 : 0;
@@ -65,24 +65,24 @@ static void count_out(pdvi_recycler *recycler, int size_class) {
     atomic_fetch_sub_explicit(&recycler->large_bytes, size_of(size_class), memory_order_relaxed);
 }
 
-/* Moves returned blocks to the spare lists. Acquire pairs with pdvi_recycler_give_back. */
-static void collect(pdvi_recycler *recycler, pdvi_block *replacement) {
-  pdvi_block *newest =
-      atomic_exchange_explicit(&recycler->returned, replacement, memory_order_acquire);
-  pdvi_block *oldest = NULL;
-  for (pdvi_block *next; newest; oldest = newest, newest = next) {
-    next = newest->next;
-    newest->next = oldest;
+/* Puts a class's returned blocks in front of its spare ones, and gives the first. With none spare
+ * that touches no block. Acquire pairs with pdvi_recycler_give_back. */
+static pdvi_block *collect(pdvi_recycler *recycler, int size_class, pdvi_block *replacement) {
+  _Atomic(pdvi_block *) *returned = &recycler->returned[size_class];
+  pdvi_block **spare = &recycler->spare[size_class];
+  if (!replacement && !atomic_load_explicit(returned, memory_order_relaxed)) return *spare;
+  pdvi_block *newest = atomic_exchange_explicit(returned, replacement, memory_order_acquire);
+  if (*spare) {
+    pdvi_block **end = &newest;
+    while (*end) end = &(*end)->next;
+    *end = *spare;
   }
-  for (pdvi_block *next; oldest; oldest = next) {
-    next = oldest->next;
-    oldest->next = recycler->spare[oldest->size_class];
-    recycler->spare[oldest->size_class] = oldest;
-  }
+  return *spare = newest;
 }
 
-static void discard_spares(pdvi_recycler *recycler) {
+static void discard_spares(pdvi_recycler *recycler, pdvi_block *replacement) {
   for (int size_class = 0; size_class < CLASS_COUNT; size_class++) {
+    collect(recycler, size_class, replacement);
     for (pdvi_block *block; (block = recycler->spare[size_class]);) {
       recycler->spare[size_class] = block->next;
       count_out(recycler, size_class);
@@ -92,30 +92,24 @@ static void discard_spares(pdvi_recycler *recycler) {
   }
 }
 
-void pdvi_recycler_flush(pdvi_recycler *recycler) {
-  collect(recycler, NULL);
-  discard_spares(recycler);
-}
+void pdvi_recycler_flush(pdvi_recycler *recycler) { discard_spares(recycler, NULL); }
 
 void pdvi_recycler_close(pdvi_recycler *recycler) {
   if (!recycler) return;
-  collect(recycler, &closed);
-  discard_spares(recycler);
+  discard_spares(recycler, &closed);
   release(recycler);
 }
 
 pdvi_block *pdvi_recycler_take(pdvi_recycler *recycler, size_t bytes) {
   int size_class = class_of(bytes);
   bool is_large = size_class >= FIRST_LARGE_CLASS;
-  /* Looking at the shared line costs less than a large block gone cold, but more than a small. */
-  if ((is_large || !recycler->spare[size_class]) &&
-      atomic_load_explicit(&recycler->returned, memory_order_relaxed))
-    collect(recycler, NULL);
   pdvi_block *block = recycler->spare[size_class];
+  /* Looking at the shared line costs less than a large block gone cold, but more than a small. */
+  if (is_large || !block) block = collect(recycler, size_class, NULL);
   /* A short last batch then fits in what the full ones left. */
   for (int larger = size_class + 1; !block && larger < CLASS_COUNT && size_of(larger) / 2 < bytes;
        larger++)
-    block = recycler->spare[larger];
+    block = collect(recycler, larger, NULL);
   if (block) {
     recycler->spare[block->size_class] = block->next;
     count_out(recycler, block->size_class);
@@ -123,7 +117,7 @@ pdvi_block *pdvi_recycler_take(pdvi_recycler *recycler, size_t bytes) {
              atomic_load_explicit(&recycler->large_bytes, memory_order_relaxed) >
                  recycler->limit - bytes) {
     /* The cache is full of sizes that are no longer asked for. */
-    discard_spares(recycler);
+    discard_spares(recycler, NULL);
   }
   return block;
 }
@@ -145,10 +139,11 @@ static bool has_room(pdvi_recycler *recycler, int size_class) {
 void pdvi_recycler_give_back(pdvi_block *block) {
   pdvi_recycler *recycler = block->home;
   if (has_room(recycler, block->size_class)) {
-    block->next = atomic_load_explicit(&recycler->returned, memory_order_relaxed);
+    _Atomic(pdvi_block *) *returned = &recycler->returned[block->size_class];
+    block->next = atomic_load_explicit(returned, memory_order_relaxed);
     while (block->next != &closed)
-      if (atomic_compare_exchange_weak_explicit(&recycler->returned, &block->next, block,
-                                                memory_order_release, memory_order_relaxed))
+      if (atomic_compare_exchange_weak_explicit(returned, &block->next, block, memory_order_release,
+                                                memory_order_relaxed))
         return;
   }
   discard(block);

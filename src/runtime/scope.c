@@ -63,7 +63,12 @@ pdv_scope *pdv_scope_nest(pdv_scope *parent) {
   if (!is_real(parent) || is_stale(parent))
     return parent == &no_memory_scope ? parent : &null_scope;
   pdv_scope *scope = new_scope(parent->runner, parent->device);
-  if (!is_real(scope)) return scope;
+  if (!is_real(scope)) {
+    /* Collectives in a static scope take no turn, so a replica must not go on as if in step. */
+    for (pdv_scope *at = parent; at && at->within; at = at->parent)
+      if (!at->is_closed && !at->error) at->error = pdvi_out_of_memory();
+    return scope;
+  }
   pdvi_ref(&parent->refs);
   scope->parent = parent;
   scope->within = parent->within;

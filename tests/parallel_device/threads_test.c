@@ -208,7 +208,7 @@ TEST_IN_BOTH_MODES(an_idle_devices_threads_sleep_and_use_no_cpu) {
   assert_true(others_are_asleep());
 }
 
-enum { CROWD = 16, CROWD_SUMS = 100 };
+enum { CROWD = 16, CROWD_SUMS = 1000 };
 
 static void sum_many_times(pdv_scope *s, void *right) {
   pdv_tensor *one = floats(s, "1");
