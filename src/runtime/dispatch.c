@@ -113,17 +113,16 @@ static pdv_error *earlier_failure(const pdv_call *call) {
   return error;
 }
 
-static pdv_error *await_input(const pdv_call *call, const pdv_tensor *input) {
+static pdv_error *await_input(const pdv_call *call, pdv_tensor *input) {
   /* Parts that exist are already queued, each ahead of the child that will read it. Other inputs
    * may depend on work that would land behind that child, so it must not be the one to wait. */
   if (call->device->table.flags & PDV_DEVICE_FANS_OUT && input->device == call->device &&
       pdvi_tensor_parts(input))
     return NULL;
-  pdvi_waiter waiter = pdvi_waiter_at(&input->state, true);
+  pdvi_waiter waiter = pdvi_tensor_waiter(input);
   pdv_error *error = NULL;
   while (!error && pdvi_tensor_is_pending(input))
-    error = pdvi_in_done_callback() ? pdv_tensor_wait((pdv_tensor *)input, NULL)
-                                    : pdvi_call_pause(call, &waiter);
+    error = pdvi_in_done_callback() ? pdv_tensor_wait(input, NULL) : pdvi_call_pause(call, &waiter);
   return error;
 }
 
@@ -148,7 +147,7 @@ __attribute__((noinline)) static bool admit(pdv_call *call) {
   if (!error && pdvi_is_past(job->deadline)) error = pdvi_deadline_error();
   pdv_error *inherited = NULL;
   for (int i = 0; !error && !inherited && i < job->input_count; i++) {
-    const pdv_tensor *input = call->tensors[i];
+    pdv_tensor *input = call->tensors[i];
     if (pdvi_tensor_state(input) == PDVI_READY) continue;
     error = await_input(call, input);
     if (!error) inherited = pdv_error_retain(pdvi_tensor_poison(input));

@@ -120,18 +120,42 @@ static void place_thread(pdv_executor *executor) {
   pdvi_wake(&executor->started);
 }
 
+/* A small op's time goes in fetching these from other cores, so they are all asked for at once. */
+static void fetch_for(const pdv_call *call) {
+  __builtin_prefetch(call->job);
+  __builtin_prefetch((const char *)call->job + PDVI_CACHE_LINE);
+  if (call->first_output >= 0)
+    pdvi_prefetch(call->tensors[call->first_output], 2 * PDVI_CACHE_LINE);
+}
+
+/* In a batch, the next call's lines arrive while this one runs. So do the parts that other replicas
+ * wrote, if this is the last to finish and may have to free them. */
+static void fetch_ahead(const pdv_call *call, const pdv_call *next) {
+  fetch_for(next);
+  if (next->parent) pdvi_prefetch(next->parent, PDVI_CACHE_LINE);
+  const pdv_call *parent = call->parent;
+  if (!parent || call->first_output < 0 ||
+      atomic_load_explicit(&parent->holds, memory_order_relaxed) > 1)
+    return;
+  const pdv_tensor *whole = parent->tensors[call->first_output];
+  for (int i = 0;
+       pdvi_tensor_parts(whole) == whole->few_parts && i < parent->device->component_count; i++)
+    pdvi_prefetch(whole->few_parts[i], PDVI_CACHE_LINE);
+}
+
 static void *serve(void *arg) {
   pdv_executor *executor = this_thread = arg;
   place_thread(executor);
   bool crowded = true;
   for (pdv_call *call; (call = take_calls(executor, crowded));) {
+    fetch_for(call);
     int cpu = sched_getcpu();
     if (atomic_load_explicit(&executor->cpu, memory_order_relaxed) != cpu)
       atomic_store_explicit(&executor->cpu, cpu, memory_order_relaxed);
     bool was_async = false;
     for (pdv_call *next; call; call = next) {
       next = call->next;
-      if (next) pdvi_prefetch(next, pdvi_call_bytes(0));
+      if (next) fetch_ahead(call, next);
       crowded = call->poster_cpu == cpu;
       was_async = call->job->reporter;
       pdvi_call_serve(call);

@@ -118,8 +118,10 @@ struct pdv_call {
     struct pdvi_tally *tallies; /* of a callback */
   };
   int16_t poster_cpu;
-  bool in_team;             /* it runs as a replica, or beneath one */
-  bool claimed;             /* its updated variables */
+  int16_t
+      first_output; /* among `tensors`, or -1: known here so that it can be fetched with the job */
+  bool in_team;     /* it runs as a replica, or beneath one */
+  bool claimed;     /* its updated variables */
   _Atomic uint8_t progress; /* for a caller that asks whom it is waiting for */
   pdv_tensor *tensors[];    /* inputs, then outputs */
 };
@@ -155,6 +157,7 @@ static inline void pdvi_call_init(pdv_call *call, pdvi_job *job, pdv_call *paren
   call->temporaries = NULL;
   call->queue = NULL;
   call->kernel_state = NULL;
+  call->first_output = (int16_t)(job->output_count ? job->input_count : -1);
   call->in_team = in_team;
   call->claimed = false;
   atomic_init(&call->progress, PDVI_QUEUED);

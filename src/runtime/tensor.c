@@ -110,6 +110,7 @@ bool pdv_tensor_is_done(const pdv_tensor *tensor) {
 }
 
 static watcher *watchers_in(uintptr_t state) {
+  if (state == PDVI_AWAITED) return NULL;
   return (watcher *)state; // NOLINT(performance-no-int-to-ptr): one word holds state and list
 }
 
@@ -136,8 +137,9 @@ static void call_watchers(watcher *newest, pdv_error *poison) {
 void pdvi_tensor_publish(pdv_tensor *tensor, pdv_error *poison) {
   if (poison) tensor->poison = pdv_error_retain(poison);
   uintptr_t before = atomic_exchange(&tensor->state, poison ? PDVI_POISONED : PDVI_READY);
+  if (before == PDVI_PENDING) return;
   pdvi_wake(&tensor->state);
-  if (before != PDVI_PENDING) call_watchers(watchers_in(before), poison);
+  call_watchers(watchers_in(before), poison);
 }
 
 pdv_error *pdv_tensor_on_done(pdv_tensor *tensor, pdv_done_fn *done, void *arg) {
@@ -158,7 +160,7 @@ bool pdvi_in_done_callback(void) { return in_watcher; }
 
 pdv_error *pdv_tensor_wait(pdv_tensor *tensor, pdv_scope *limit) {
   if (!tensor) return pdvi_null_argument(__func__, "tensor");
-  pdvi_waiter waiter = pdvi_waiter_at(&tensor->state, true);
+  pdvi_waiter waiter = pdvi_tensor_waiter(tensor);
   while (pdvi_tensor_is_pending(tensor)) {
     if (in_watcher)
       return pdv_error_new(PDV_FAILED_PRECONDITION,

@@ -6,12 +6,13 @@
 
 #include "base/recycler.h"
 #include "base/refs.h"
+#include "base/wait.h"
 #include "runtime/device.h"
 
 enum { PDVI_INLINE_BYTES = 32, PDVI_NO_SHAPE = -1 };
 
-/* Any other state is pending too, and is the head of a list of watchers. */
-enum { PDVI_PENDING = 0, PDVI_READY = 1, PDVI_POISONED = 2 };
+/* AWAITED is pending, with a thread to wake. So is any other state, which is a list of watchers. */
+enum { PDVI_PENDING = 0, PDVI_READY = 1, PDVI_POISONED = 2, PDVI_AWAITED = 3 };
 
 typedef enum pdvi_storage {
   PDVI_HOLDS_NOTHING,
@@ -75,6 +76,14 @@ static inline uintptr_t pdvi_tensor_state(const pdv_tensor *tensor) {
 
 static inline bool pdvi_tensor_is_pending(const pdv_tensor *tensor) {
   return pdvi_tensor_state(tensor) - PDVI_READY > 1;
+}
+
+/* For waiting until the tensor is done. */
+static inline pdvi_waiter pdvi_tensor_waiter(pdv_tensor *tensor) {
+  uintptr_t pending = PDVI_PENDING;
+  if (pdvi_tensor_state(tensor) == pending)
+    atomic_compare_exchange_strong(&tensor->state, &pending, PDVI_AWAITED);
+  return pdvi_waiter_at(&tensor->state, true);
 }
 
 /* Lent; NULL unless the tensor is poisoned. */
