@@ -164,8 +164,7 @@ __attribute__((noinline)) static void *find_record(pdvi_recycler *records, size_
   return block;
 }
 
-/* Inline, so that whole-program optimisation works out a constant size's class beforehand. */
-extern inline void *pdvi_record_new(pdvi_recycler *records, size_t bytes) {
+void *pdvi_record_new(pdvi_recycler *records, size_t bytes) {
   int size_class = class_of(bytes);
   pdvi_block *block = records->spare[size_class];
   if (!block || size_class >= FIRST_LARGE_CLASS) return find_record(records, bytes);
