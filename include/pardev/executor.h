@@ -14,7 +14,7 @@ PDV_BEGIN_DECLS
 typedef struct pdv_executor_options {
   size_t size;
   /* The op that brings the unfinished ones to this number is queued, and then its caller blocks
-   * until half of them have finished. Default 256. */
+   * until half of them have finished. Default 1024. */
   int in_flight_limit;
   size_t stack_bytes; /* of the executor's thread; default: the system's */
 } pdv_executor_options;

@@ -6,8 +6,8 @@
 #include "runtime/fence.h"
 #include "runtime/scope.h"
 
-/* The records of this many small ops stay in a core's second-level cache. */
-enum { DEFAULT_IN_FLIGHT_LIMIT = 256 };
+/* Enough that a caller sharing a core with a replica seldom switches; the records take 1.5 MB. */
+enum { DEFAULT_IN_FLIGHT_LIMIT = 1024 };
 
 pdv_error *pdv_executor_create(pdv_context *context, const pdv_executor_options *options,
                                pdv_executor **out_executor) {

@@ -11,9 +11,9 @@
  * clearing it releases, all that belongs to whoever runs the executor. */
 enum { RUNNING = 1, CLOSED = 2, FLAGS = RUNNING | CLOSED };
 
-/* After async work the thread leaves the inbox alone for this many pauses, some 2 us, so that a
+/* After async work the thread leaves the inbox alone for this many pauses, some 5 us, so that a
  * busy producer keeps that cache line and the next batch is larger. */
-enum { GATHERING_PAUSES = 64 };
+enum { GATHERING_PAUSES = 256 };
 
 static PDVI_THREAD_LOCAL pdv_executor *this_thread;
 
