@@ -53,14 +53,14 @@ pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *fro
 static pdv_error *copy_through_host(pdv_executor *executor, pdv_tensor *to, const pdv_tensor *from,
                                     size_t offset, size_t bytes) {
   size_t step = bytes < STAGING_BYTES ? bytes : STAGING_BYTES;
-  char *staging = pdvi_record_new(executor->records, PDVI_CACHE_LINE + step);
+  char *staging = pdvi_bytes_new(executor->records, step);
   pdv_error *error = staging ? NULL : pdvi_out_of_memory();
   for (size_t done = 0; !error && done < bytes; done += step) {
     size_t now = bytes - done < step ? bytes - done : step;
-    error = pdvi_download(executor, staging + PDVI_CACHE_LINE, from, offset + done, now);
-    if (!error) error = pdvi_upload(executor, to, done, staging + PDVI_CACHE_LINE, now);
+    error = pdvi_download(executor, staging, from, offset + done, now);
+    if (!error) error = pdvi_upload(executor, to, done, staging, now);
   }
-  pdvi_record_free(staging);
+  pdvi_bytes_free(staging);
   return error;
 }
 
