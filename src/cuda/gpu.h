@@ -1,0 +1,104 @@
+/* A physical GPU, which any number of a context's devices share. */
+#ifndef PDVI_CUDA_GPU_H
+#define PDVI_CUDA_GPU_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/refs.h"
+#include "cuda/driver.h"
+
+enum { PDVI_MOST_GPUS = 64, PDVI_FUNCTION_BUCKETS = 256, PDVI_REPORTS_KEPT = 64 };
+
+typedef struct pdvi_gpu {
+  struct pdvi_machine *machine;
+  int ordinal;
+  CUdevice device;
+  int multiprocessors;
+  int major, minor; /* its compute capability */
+  size_t memory_bytes;
+  bool has_pools;
+  _Atomic(pdv_error *) failure; /* once set, it is every later call's error */
+  atomic_uint_fast64_t reaches; /* bit i: its kernels and copies can use GPU i's memory */
+
+  /* Set when its first queue opens. */
+  atomic_bool is_started;
+  CUcontext context;
+  CUmemoryPool pool; /* NULL without pools */
+  CUstream releases; /* where memory is given up, after its last uses */
+  CUstream relay;    /* its half of copies that pass through the host */
+
+  pthread_mutex_t lock; /* guards the next two; no call that can block is made under it */
+  struct pdvi_event *spare_events;
+  struct pdvi_event_batch *event_batches;
+
+  /* Written under pdvi_exclusive_lock. */
+  struct pdvi_module *modules;
+  _Atomic(struct pdvi_function *) functions[PDVI_FUNCTION_BUCKETS];
+} pdvi_gpu;
+
+/* A context's GPUs. */
+typedef struct pdvi_machine {
+  pdvi_refs refs; /* one a device */
+  bool uses_tf32;
+  double collective_seconds;
+  pthread_mutex_t start_lock;
+  _Atomic(struct pdvi_nccl *) nccl; /* NULL until it is first asked for */
+
+  /* See alarm.h. */
+  atomic_uint_fast64_t tickets;
+  atomic_uint_fast64_t report_count;
+  pthread_mutex_t report_lock;
+  uint64_t reported[PDVI_REPORTS_KEPT];
+  struct pdvi_report *spare_reports;
+  struct pdvi_report_batch *report_batches;
+
+  int gpu_count;
+  pdvi_gpu gpus[];
+} pdvi_machine;
+
+/* The state of a device. */
+typedef struct pdvi_gpu_device {
+  pdvi_gpu *gpu;
+  char name[16];                   /* "GPU:2" */
+  atomic_int_fast64_t allocations; /* those that the runtime did not ask for, and so on */
+  atomic_int_fast64_t host_waits;
+  void *cores; /* the cpu_set_t near the GPU, or NULL */
+  size_t cores_bytes;
+} pdvi_gpu_device;
+
+static inline bool pdvi_gpu_reaches(pdvi_gpu *gpu, const pdvi_gpu *other) {
+  return atomic_load(&gpu->reaches) >> other->ordinal & 1;
+}
+
+/* Calls a driver function, and returns NULL or its error. A fatal one becomes the GPU's failure. */
+#define PDVI_CUDA(gpu, function, ...) \
+  pdvi_gpu_check(gpu, #function, pdvi_driver.function(__VA_ARGS__))
+
+pdv_error *pdvi_gpu_error(pdvi_gpu *gpu, const char *function, CUresult result)
+    __attribute__((cold));
+
+static inline pdv_error *pdvi_gpu_check(pdvi_gpu *gpu, const char *function, CUresult result) {
+  return result == CUDA_SUCCESS ? NULL : pdvi_gpu_error(gpu, function, result);
+}
+
+/* Takes `error`, which may be NULL, as the GPU's failure: for one that nobody can be told of now. */
+void pdvi_gpu_fail(pdvi_gpu *gpu, pdv_error *error);
+
+/* Makes a started GPU's context current until the leave, which is not called after an error. The
+ * thread may be the user's, so it gets its own context back. They nest. */
+pdv_error *pdvi_gpu_enter(pdvi_gpu *gpu);
+void pdvi_gpu_leave(pdvi_gpu *gpu);
+
+/* The same for giving things back, which is done on a failed GPU too. False if it cannot be. */
+bool pdvi_gpu_enter_to_release(pdvi_gpu *gpu);
+
+/* Some driver calls wait for running kernels while they hold a lock that launches need: freeing,
+ * pinning, loading a kernel, destroying a handle. If one came between two ranks' launches of an NCCL
+ * call, the first rank's kernel would wait for ever. So they take this lock, which is the process's,
+ * shared; and NCCL's launches take it exclusively. Neither nests. */
+void pdvi_shared_lock(void);
+void pdvi_exclusive_lock(void);
+void pdvi_unlock(void);
+
+#endif
