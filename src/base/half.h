@@ -6,29 +6,31 @@
 #include <stdint.h>
 #include <string.h>
 
-static inline uint32_t pdvi_float_bits(float value) {
+#include "base/inline.h"
+
+PDVI_INLINE uint32_t pdvi_float_bits(float value) {
   uint32_t bits;
   memcpy(&bits, &value, sizeof bits);
   return bits;
 }
 
-static inline float pdvi_bits_float(uint32_t bits) {
+PDVI_INLINE float pdvi_bits_float(uint32_t bits) {
   float value;
   memcpy(&value, &bits, sizeof value);
   return value;
 }
 
-static inline float pdvi_bfloat16_to_float(uint16_t half) {
+PDVI_INLINE float pdvi_bfloat16_to_float(uint16_t half) {
   return pdvi_bits_float((uint32_t)half << 16);
 }
 
-static inline uint16_t pdvi_float_to_bfloat16(float value) {
+PDVI_INLINE uint16_t pdvi_float_to_bfloat16(float value) {
   uint32_t bits = pdvi_float_bits(value);
   if ((bits & 0x7FFFFFFFU) > 0x7F800000U) return (uint16_t)(bits >> 16 | 0x40U);
   return (uint16_t)((bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16);
 }
 
-static inline float pdvi_float16_to_float(uint16_t half) {
+PDVI_INLINE float pdvi_float16_to_float(uint16_t half) {
   uint32_t sign = (uint32_t)(half & 0x8000U) << 16;
   uint32_t rest = half & 0x7FFFU;
   if (rest > 0x7C00U) return pdvi_bits_float(sign | 0x7FC00000U | rest << 13);
@@ -37,7 +39,7 @@ static inline float pdvi_float16_to_float(uint16_t half) {
   return pdvi_bits_float(sign | ((rest << 13) + 0x38000000U));
 }
 
-static inline uint16_t pdvi_float_to_float16(float value) {
+PDVI_INLINE uint16_t pdvi_float_to_float16(float value) {
   uint32_t bits = pdvi_float_bits(value);
   uint32_t sign = bits >> 16 & 0x8000U;
   uint32_t rest = bits & 0x7FFFFFFFU;
@@ -52,7 +54,7 @@ static inline uint16_t pdvi_float_to_float16(float value) {
 }
 
 /* Rounds to odd, so that narrowing the result again rounds as if it were done in one step. */
-static inline float pdvi_double_to_odd_float(double value) {
+PDVI_INLINE float pdvi_double_to_odd_float(double value) {
   float rounded = (float)value;
   if ((double)rounded == value || isnan(value)) return rounded;
   uint32_t bits = pdvi_float_bits(rounded);

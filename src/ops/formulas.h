@@ -8,6 +8,8 @@
 
 #include <pardev/types.h>
 
+#include "base/inline.h"
+
 /* X(ID, name, form, dtypes, summary) */
 #define PDVI_FORMULAS(X)                                                          \
   X(NEG, neg, UNARY, NUMBERS, "-x")                                               \
@@ -47,7 +49,7 @@ typedef enum pdvi_formula { PDVI_FORMULAS(PDVI_FORMULA_ID) PDVI_FORMULA_COUNT } 
 #define PDVI_IF_INTEGERS_ALL(...) __VA_ARGS__
 
 /* The dtype that `dtype` is computed in: float32, float64, int64 or uint64. */
-static inline pdv_dtype pdvi_arithmetic_dtype(pdv_dtype dtype) {
+PDVI_INLINE pdv_dtype pdvi_arithmetic_dtype(pdv_dtype dtype) {
   if (dtype == PDV_FLOAT64) return PDV_FLOAT64;
   if (PDV_DTYPE_BIT(dtype) & PDV_FLOAT_DTYPES) return PDV_FLOAT32;
   return PDV_DTYPE_BIT(dtype) & PDV_SIGNED_DTYPES ? PDV_INT64 : PDV_UINT64;

@@ -4,6 +4,8 @@
 
 #include <pardev/kernel.h>
 
+#include "base/inline.h"
+
 /* Indices run from `least` up to `length`. Those of gather and scatter_add start at -length, to
  * count from the end; a label starts at 0, since -1 is more often a mistake than the last class. */
 typedef struct pdvi_index_range {
@@ -11,7 +13,7 @@ typedef struct pdvi_index_range {
 } pdvi_index_range;
 
 /* `index` is an element of any integer dtype, cast to int64. */
-static inline bool pdvi_index_fits(pdvi_index_range range, pdv_dtype dtype, int64_t index) {
+PDVI_INLINE bool pdvi_index_fits(pdvi_index_range range, pdv_dtype dtype, int64_t index) {
   return index >= (dtype == PDV_UINT64 ? 0 : range.least) && index < range.length;
 }
 

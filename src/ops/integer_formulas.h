@@ -5,62 +5,62 @@
 
 #include "ops/formulas.h"
 
-static inline uint64_t pdvi_integer_less(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_less(bool is_signed, uint64_t x, uint64_t y) {
   return is_signed ? (int64_t)x < (int64_t)y : x < y;
 }
 
-static inline uint64_t pdvi_integer_greater(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_greater(bool is_signed, uint64_t x, uint64_t y) {
   return pdvi_integer_less(is_signed, y, x);
 }
 
-static inline uint64_t pdvi_integer_equal(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_equal(bool is_signed, uint64_t x, uint64_t y) {
   (void)is_signed;
   return x == y;
 }
 
-static inline uint64_t pdvi_integer_maximum(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_maximum(bool is_signed, uint64_t x, uint64_t y) {
   return pdvi_integer_less(is_signed, x, y) ? y : x;
 }
 
-static inline uint64_t pdvi_integer_minimum(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_minimum(bool is_signed, uint64_t x, uint64_t y) {
   return pdvi_integer_less(is_signed, y, x) ? y : x;
 }
 
-static inline uint64_t pdvi_integer_neg(bool is_signed, uint64_t x) {
+PDVI_INLINE uint64_t pdvi_integer_neg(bool is_signed, uint64_t x) {
   (void)is_signed;
   return 0 - x;
 }
 
-static inline uint64_t pdvi_integer_abs(bool is_signed, uint64_t x) {
+PDVI_INLINE uint64_t pdvi_integer_abs(bool is_signed, uint64_t x) {
   return pdvi_integer_less(is_signed, x, 0) ? 0 - x : x;
 }
 
-static inline uint64_t pdvi_integer_relu(bool is_signed, uint64_t x) {
+PDVI_INLINE uint64_t pdvi_integer_relu(bool is_signed, uint64_t x) {
   return pdvi_integer_maximum(is_signed, x, 0);
 }
 
-static inline uint64_t pdvi_integer_add(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_add(bool is_signed, uint64_t x, uint64_t y) {
   (void)is_signed;
   return x + y;
 }
 
-static inline uint64_t pdvi_integer_sub(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_sub(bool is_signed, uint64_t x, uint64_t y) {
   (void)is_signed;
   return x - y;
 }
 
-static inline uint64_t pdvi_integer_mul(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_mul(bool is_signed, uint64_t x, uint64_t y) {
   (void)is_signed;
   return x * y;
 }
 
 /* The least int64 over -1 would trap; like every other overflow, it wraps. */
-static inline uint64_t pdvi_integer_div(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_div(bool is_signed, uint64_t x, uint64_t y) {
   if (!is_signed) return x / y;
   return (int64_t)y == -1 ? 0 - x : (uint64_t)((int64_t)x / (int64_t)y);
 }
 
-static inline uint64_t pdvi_integer_pow(bool is_signed, uint64_t x, uint64_t y) {
+PDVI_INLINE uint64_t pdvi_integer_pow(bool is_signed, uint64_t x, uint64_t y) {
   (void)is_signed;
   uint64_t power = 1;
   for (; y != 0; y >>= 1, x *= x)
@@ -69,11 +69,11 @@ static inline uint64_t pdvi_integer_pow(bool is_signed, uint64_t x, uint64_t y) 
 }
 
 /* Two formulas have no result for some y, which a kernel must report and never pass to them. */
-static inline bool pdvi_integer_is_partial(pdvi_formula formula) {
+PDVI_INLINE bool pdvi_integer_is_partial(pdvi_formula formula) {
   return formula == PDVI_DIV || formula == PDVI_POW;
 }
 
-static inline bool pdvi_integer_refuses(pdvi_formula formula, bool is_signed, uint64_t y) {
+PDVI_INLINE bool pdvi_integer_refuses(pdvi_formula formula, bool is_signed, uint64_t y) {
   return formula == PDVI_DIV ? y == 0 : pdvi_integer_less(is_signed, y, 0) != 0;
 }
 

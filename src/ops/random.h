@@ -8,13 +8,15 @@
 
 #include <pardev/types.h>
 
+#include "base/inline.h"
+
 typedef struct pdvi_random_stream {
   uint64_t seed;
   uint64_t counter;
   uint64_t replica; /* 0 on every replica of a mirrored stream */
 } pdvi_random_stream;
 
-static inline void pdvi_philox(uint64_t key, uint64_t block[2]) {
+PDVI_INLINE void pdvi_philox(uint64_t key, uint64_t block[2]) {
   uint32_t key0 = (uint32_t)key;
   uint32_t key1 = (uint32_t)(key >> 32);
   uint32_t word[4] = {(uint32_t)block[0], (uint32_t)(block[0] >> 32), (uint32_t)block[1],
@@ -31,15 +33,15 @@ static inline void pdvi_philox(uint64_t key, uint64_t block[2]) {
   block[1] = word[2] | (uint64_t)word[3] << 32;
 }
 
-static inline int pdvi_significant_bits(pdv_dtype dtype) {
+PDVI_INLINE int pdvi_significant_bits(pdv_dtype dtype) {
   if (dtype == PDV_BFLOAT16) return 8;
   if (dtype == PDV_FLOAT16) return 11;
   return dtype == PDV_FLOAT32 ? 24 : 53;
 }
 
 /* The values have no more bits than `dtype`, so casting them cannot round one up to 1. */
-static inline void pdvi_uniform_pair(const pdvi_random_stream *stream, uint64_t pair,
-                                     pdv_dtype dtype, double out[2]) {
+PDVI_INLINE void pdvi_uniform_pair(const pdvi_random_stream *stream, uint64_t pair, pdv_dtype dtype,
+                                   double out[2]) {
   uint64_t block[2] = {pair | stream->replica << 48, stream->counter};
   pdvi_philox(stream->seed, block);
   uint64_t kept = UINT64_MAX << (64 - pdvi_significant_bits(dtype));
@@ -47,8 +49,7 @@ static inline void pdvi_uniform_pair(const pdvi_random_stream *stream, uint64_t 
 }
 
 /* The Box-Muller transform. */
-static inline void pdvi_normal_pair(const pdvi_random_stream *stream, uint64_t pair,
-                                    double out[2]) {
+PDVI_INLINE void pdvi_normal_pair(const pdvi_random_stream *stream, uint64_t pair, double out[2]) {
   pdvi_uniform_pair(stream, pair, PDV_FLOAT64, out);
   double radius = sqrt(-2 * log(1 - out[0]));
   double angle = 6.28318530717958647693 * out[1];

@@ -6,42 +6,42 @@
 #ifndef PDVI_OPS_REAL_FORMULAS_H
 #define PDVI_OPS_REAL_FORMULAS_H
 
-static inline real real_neg(real x) { return -x; }
+#include "base/inline.h"
+
+PDVI_INLINE real real_neg(real x) { return -x; }
 
 /* exp never overflows here, so a very negative x still gets its tiny result. */
-static inline real real_sigmoid(real x) {
+PDVI_INLINE real real_sigmoid(real x) {
   real decay = real_exp(-real_abs(x));
   return real_select(x < 0, decay, real_of(1)) / (1 + decay);
 }
 
-static inline real real_relu(real x) { return real_select(x <= 0, real_of(0), x); }
+PDVI_INLINE real real_relu(real x) { return real_select(x <= 0, real_of(0), x); }
 
 /* erfc(-z) is 1 + erf(z) without the cancellation for negative z. */
-static inline real real_gelu(real x) {
+PDVI_INLINE real real_gelu(real x) {
   return x * real_of(0.5) * real_erfc(x * real_of(-0.70710678118654752440));
 }
 
-static inline real real_add(real x, real y) { return x + y; }
-static inline real real_sub(real x, real y) { return x - y; }
-static inline real real_mul(real x, real y) { return x * y; }
-static inline real real_div(real x, real y) { return x / y; }
+PDVI_INLINE real real_add(real x, real y) { return x + y; }
+PDVI_INLINE real real_sub(real x, real y) { return x - y; }
+PDVI_INLINE real real_mul(real x, real y) { return x * y; }
+PDVI_INLINE real real_div(real x, real y) { return x / y; }
 
 /* NOLINTBEGIN(misc-redundant-expression): x != x is the test for NaN that vectors have too. */
-static inline real real_maximum(real x, real y) { return real_select((x > y) | (x != x), x, y); }
-static inline real real_minimum(real x, real y) { return real_select((x < y) | (x != x), x, y); }
+PDVI_INLINE real real_maximum(real x, real y) { return real_select((x > y) | (x != x), x, y); }
+PDVI_INLINE real real_minimum(real x, real y) { return real_select((x < y) | (x != x), x, y); }
 /* NOLINTEND(misc-redundant-expression) */
 
-static inline real real_equal(real x, real y) {
-  return real_select(x == y, real_of(1), real_of(0));
-}
-static inline real real_less(real x, real y) { return real_select(x < y, real_of(1), real_of(0)); }
-static inline real real_greater(real x, real y) { return real_less(y, x); }
+PDVI_INLINE real real_equal(real x, real y) { return real_select(x == y, real_of(1), real_of(0)); }
+PDVI_INLINE real real_less(real x, real y) { return real_select(x < y, real_of(1), real_of(0)); }
+PDVI_INLINE real real_greater(real x, real y) { return real_less(y, x); }
 
-static inline real real_relu_grad(real x, real upstream) {
+PDVI_INLINE real real_relu_grad(real x, real upstream) {
   return real_select(x > 0, upstream, real_of(0));
 }
 
-static inline real real_sgd(real weight, real gradient, real rate) {
+PDVI_INLINE real real_sgd(real weight, real gradient, real rate) {
   return weight - rate * gradient;
 }
 
@@ -50,14 +50,14 @@ typedef struct real_adam_step {
   real beta1, beta2, gain1, gain2, rate, scale, epsilon, least_normal, least_squared;
 } real_adam_step;
 
-static inline real real_zero_below(real x, real least) {
+PDVI_INLINE real real_zero_below(real x, real least) {
   return real_select(real_abs(x) < least, real_of(0), x);
 }
 
 /* The moments of an idle weight decay into denormals, which cost some processors a hundred cycles
  * an operation. So they are zeroed, as are gradients that would only make more. */
-static inline real real_adam(const real_adam_step *step, real weight, real gradient, real *m,
-                             real *v) {
+PDVI_INLINE real real_adam(const real_adam_step *step, real weight, real gradient, real *m,
+                           real *v) {
   real squared = real_zero_below(gradient, step->least_squared);
   gradient = real_zero_below(gradient, step->least_normal);
   *m = real_zero_below(step->beta1 * *m + step->gain1 * gradient, step->least_normal);
