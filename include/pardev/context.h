@@ -48,6 +48,8 @@ typedef struct pdv_event {
 /* Runs on any thread, several at once. It must not run ops or wait for them. */
 typedef void pdv_event_fn(void *arg, const pdv_event *event);
 
+enum { PDV_NO_GPUS = -1 };
+
 typedef struct pdv_context_options {
   size_t size;
   int cpu_count; /* default: one a usable core, or node; any more share them in turn */
@@ -62,10 +64,13 @@ typedef struct pdv_context_options {
   double collective_seconds; /* how long a collective waits for a replica; default 300 */
   double stall_seconds;      /* default 60 */
   int kernel_cache_entries;  /* kernel states that each queue keeps; default 256 */
-  size_t memory_cache_bytes; /* freed memory that each queue keeps; default 256 MiB */
+  size_t memory_cache_bytes; /* that each queue keeps; default 256 MiB, or a quarter of a GPU */
+  int gpu_count;             /* default: one a GPU; any more share them in turn; or PDV_NO_GPUS */
+  bool gpu_tf32;             /* a GPU's float32 matmul may round its inputs to 10 bits */
 } pdv_context_options;
 
-/* Makes a context with the built-in ops and devices. */
+/* Makes a context with the built-in ops and devices. The GPUs are looked for when devices are first
+ * listed, or named in a way that a GPU could match; until then no driver is loaded. */
 PDV_API PDV_MUST_USE pdv_error *pdv_context_create(const pdv_context_options *options,
                                                    pdv_context **out_context);
 

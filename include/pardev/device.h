@@ -22,11 +22,12 @@ PDV_API pdv_device *pdv_device_component(const pdv_device *device, int index);
 PDV_API int pdv_device_replica_count(const pdv_device *device);
 
 typedef enum pdv_counter {
-  PDV_COUNT_ALLOCATIONS = 0,   /* calls of the `allocate` slot, which a cache hit saves */
+  PDV_COUNT_ALLOCATIONS = 0,   /* requests to the system for memory, which a cache hit saves */
   PDV_COUNT_BYTES_HELD = 1,    /* allocated and not freed, cached memory included */
   PDV_COUNT_COPIES_IN = 2,     /* tensors copied onto the device from another */
   PDV_COUNT_KERNEL_STATES = 3, /* kernel states made, which a cache hit saves */
-  PDV_COUNT_PLACEMENTS = 4     /* searches by pattern that chose it, which a cache hit saves */
+  PDV_COUNT_PLACEMENTS = 4,    /* searches by pattern that chose it, which a cache hit saves */
+  PDV_COUNT_HOST_WAITS = 5     /* times that a thread has waited for its queued work */
 } pdv_counter;
 
 PDV_API int64_t pdv_device_counter(const pdv_device *device, pdv_counter counter);
@@ -41,17 +42,20 @@ PDV_API PDV_MUST_USE pdv_error *pdv_device_remove(pdv_device *device);
 typedef enum pdv_direction {
   PDV_HOST_TO_DEVICE = 0,
   PDV_DEVICE_TO_HOST = 1,
-  PDV_WITHIN_DEVICE = 2
+  PDV_WITHIN_DEVICE = 2,
+  PDV_FROM_SIBLING = 3
 } pdv_direction;
 
 /* Offsets apply to their own side, because a device's address may be only a handle. */
 typedef struct pdv_transfer {
+  size_t size;
   pdv_direction direction;
   void *to;
   size_t to_offset;
   const void *from;
   size_t from_offset;
   size_t bytes;
+  void *sibling; /* the state of the device that `from` is on, for PDV_FROM_SIBLING */
 } pdv_transfer;
 
 typedef enum pdv_pin { PDV_PIN_NO_OPINION = 0, PDV_PIN_YES = 1, PDV_PIN_NO = 2 } pdv_pin;
@@ -62,8 +66,20 @@ enum pdv_device_flags {
   PDV_DEVICE_HOST_MEMORY = 1,
   /* `execute` only hands the call to a team. It runs on the submitting thread in async scopes too,
    * while the inputs that are on this device may still be pending. */
-  PDV_DEVICE_FANS_OUT = 2
+  PDV_DEVICE_FANS_OUT = 2,
+  /* A context's devices that have this flag and the same `copy` are siblings: they wait for each
+   * other's fences and copy from each other, with no help from the host. */
+  PDV_DEVICE_SIBLINGS = 4
 };
+
+/* The fences after which nothing uses some memory. They are of its device or a sibling, and
+ * are lent for the call. */
+typedef struct pdv_fences {
+  void *const *handles;
+  int count;
+} pdv_fences;
+
+typedef struct pdv_combination pdv_combination; /* see combine.h */
 
 /* Slots may be called from several threads at once, though one at a time for each queue. */
 typedef struct pdv_device_table {
@@ -79,19 +95,33 @@ typedef struct pdv_device_table {
   pdv_error *(*open_queue)(void *state, void **out_queue);
   void (*close_queue)(void *state, void *queue);
 
-  /* A back end. The runtime caches memory for each queue, and frees none that is still in use. */
-  pdv_error *(*allocate)(void *state, size_t bytes, void **out_data);
+  /* A back end. The runtime caches memory for each queue, and frees none that is still in use. New
+   * memory need only be ready for `queue`'s later work. */
+  pdv_error *(*allocate)(void *state, void *queue, size_t bytes, void **out_data);
   void (*free)(void *state, void *data, size_t bytes);
   /* In the queue's order. It has read a host source when it returns; it has filled a host
    * destination when a later fence has passed. */
   pdv_error *(*copy)(void *state, void *queue, const pdv_transfer *transfer);
-  /* All three or none; without them, work is done when a kernel or copy returns. A fence passes
-   * when the work queued before it is done, and may outlive its queue. `wait_fence` holds back
-   * `queue`'s later work or, given `host` and no queue, blocks the caller and returns that work's
-   * error. A `record_fence` that fails must leave no earlier work of its queue still to run. */
+
+  /* All four or none; without them, work is done when a kernel or copy returns. A fence passes when
+   * the work queued before it is done or never will be, and may outlive its queue. A `record_fence`
+   * that fails must leave no earlier work of its queue still to run. */
   pdv_error *(*record_fence)(void *state, void *queue, void **out_fence);
-  pdv_error *(*wait_fence)(void *state, void *queue, void *fence, bool host);
+  /* Holds back `queue`'s later work. `reads`: that work uses what the fence's work wrote. */
+  pdv_error *(*wait_fence)(void *state, void *queue, void *fence, bool reads);
+  /* Blocks for about `seconds` at most, and says whether the fence has passed. */
+  bool (*await_fence)(void *state, void *fence, double seconds);
   void (*free_fence)(void *state, void *fence);
+  /* Optional. What went wrong in the work before a fence that has passed. It reaches the user. */
+  pdv_error *(*fence_error)(void *state, void *fence);
+  /* Optional. Frees memory that is still in use, which spares the host a wait. */
+  void (*free_after)(void *state, void *data, size_t bytes, const pdv_fences *fences);
+  /* Optional. Calls `kernel`, with the thread made ready to queue work. */
+  pdv_error *(*run_kernel)(void *state, void *queue, pdv_call_fn *kernel, pdv_call *call);
+  /* Optional, for siblings. Without it, reductions among them pass through the host. */
+  pdv_error *(*combine)(void *state, void *queue, const pdv_combination *combination);
+  /* Optional. What the back end has done by itself, to add to the runtime's count. */
+  int64_t (*count)(void *state, pdv_counter counter);
 
   /* A custom device. `execute` gets every op placed on it, also those that the registry lacks, and
    * inputs from other devices as they are. It forwards the call, or sets each output. */
@@ -115,11 +145,32 @@ typedef struct pdv_device_def {
   void *state;
   pdv_device *const *components; /* the devices it wraps, which it keeps alive */
   int component_count;
+  size_t memory_cache_bytes; /* its own default for the context's option */
 } pdv_device_def;
 
 /* Lends the device as pdv_context_device does; `out_device` may be NULL. */
 PDV_API PDV_MUST_USE pdv_error *pdv_device_register(pdv_context *context, const pdv_device_def *def,
                                                     pdv_device **out_device);
+
+/* These two join a back end's queues to work that the library does not know of. Each calls a
+ * function once, in order with the queue of the sync ops of the scope, which is on that back end.
+ */
+typedef pdv_error *pdv_queue_fn(void *arg, void *queue, const pdv_array *array);
+typedef void pdv_hand_back_fn(void *arg, const pdv_fences *fences);
+
+/* As pdv_borrow, of memory that is ready once the work that `prepare` queues is done. `hand_back`
+ * runs once, after a failure too, and may come before the memory's last use has ended. */
+PDV_API pdv_tensor *pdv_borrow_queued(pdv_scope *scope, pdv_dtype dtype, int rank,
+                                      const int64_t *dims, const void *data, pdv_queue_fn *prepare,
+                                      pdv_hand_back_fn *hand_back, void *arg);
+
+/* Waits until `x`, which is on the scope's device, is no longer pending. The work that `read`
+ * queues comes after the work that writes `x`, and before its memory is used again. */
+PDV_API PDV_MUST_USE pdv_error *pdv_read_queued(pdv_scope *scope, pdv_tensor *x, pdv_queue_fn *read,
+                                                void *arg);
+
+/* A back end's state, if the device was registered with that table; else NULL. */
+PDV_API void *pdv_device_state(const pdv_device *device, const pdv_device_table *table);
 
 /* A tensor on the scope's device that holds one part on each of that device's components, without
  * copying. It waits for the parts, which must have one dtype and may differ in shape. */

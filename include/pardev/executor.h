@@ -27,6 +27,10 @@ PDV_API PDV_MUST_USE pdv_error *pdv_executor_create(pdv_context *context,
  * in pdv_tensor_wait. On one of the library's threads it is FAILED_PRECONDITION. */
 PDV_API PDV_MUST_USE pdv_error *pdv_executor_wait(pdv_executor *executor, pdv_scope *limit);
 
+/* The same, but work that a device such as a GPU has queued may still be running, and its errors
+ * are left for a later read or wait. */
+PDV_API PDV_MUST_USE pdv_error *pdv_executor_flush(pdv_executor *executor, pdv_scope *limit);
+
 /* Cancels every op submitted so far: queued ones are skipped, running ones stop at their next wait.
  * Later ops run as usual. */
 PDV_API void pdv_executor_cancel(pdv_executor *executor);

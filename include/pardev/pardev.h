@@ -14,6 +14,7 @@
 #include <pardev/collective.h>
 #include <pardev/context.h>
 #include <pardev/cpu.h>
+#include <pardev/cuda.h>
 #include <pardev/device.h>
 #include <pardev/direct.h>
 #include <pardev/error.h>

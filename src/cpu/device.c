@@ -42,8 +42,9 @@ static void *map_block(size_t bytes) {
   return block;
 }
 
-static pdv_error *allocate_block(void *state, size_t bytes, void **out_data) {
+static pdv_error *allocate_block(void *state, void *queue, size_t bytes, void **out_data) {
   (void)state;
+  (void)queue;
   *out_data = bytes < MAPPED_BYTES ? pdvi_allocate(bytes + SLACK_BYTES) : map_block(bytes);
   return *out_data ? NULL
                    : pdv_error_new(PDV_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes", bytes);

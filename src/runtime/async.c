@@ -108,19 +108,35 @@ void pdvi_async_throttle(pdv_executor *executor, pdv_scope *scope) {
   if (!pdvi_on_library_thread()) pdv_error_release(wait_until_at_most(executor, limit / 2, scope));
 }
 
-pdv_error *pdvi_async_take_error(pdv_executor *executor) {
+static pdv_error *take_jobs_error(pdv_executor *executor) {
   pthread_mutex_lock(&executor->context->failure_lock);
   pdv_error *error = executor->error;
   executor->error = NULL;
   pthread_mutex_unlock(&executor->context->failure_lock);
-  return pdvi_error_first(error, pdvi_fence_await_reported(executor));
+  return error;
+}
+
+pdv_error *pdvi_async_take_error(pdv_executor *executor) {
+  return pdvi_error_first(take_jobs_error(executor), pdvi_fence_take_reported(executor));
+}
+
+pdv_error *pdvi_async_await(pdv_executor *executor, pdv_scope *limit) {
+  pdv_error *error = pdvi_async_drain(executor, limit);
+  return error ? error : pdvi_fence_await_reported(executor, limit);
 }
 
 pdv_error *pdv_executor_wait(pdv_executor *executor, pdv_scope *limit) {
   if (!executor) return pdvi_null_argument(__func__, "executor");
   pdv_error *error = pdvi_async_check_may_wait(__func__);
-  if (!error) error = pdvi_async_drain(executor, limit);
+  if (!error) error = pdvi_async_await(executor, limit);
   return error ? pdvi_error_locate(error, __func__, NULL, -1) : pdvi_async_take_error(executor);
+}
+
+pdv_error *pdv_executor_flush(pdv_executor *executor, pdv_scope *limit) {
+  if (!executor) return pdvi_null_argument(__func__, "executor");
+  pdv_error *error = pdvi_async_check_may_wait(__func__);
+  if (!error) error = pdvi_async_drain(executor, limit);
+  return error ? pdvi_error_locate(error, __func__, NULL, -1) : take_jobs_error(executor);
 }
 
 void pdv_executor_cancel(pdv_executor *executor) {

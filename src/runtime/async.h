@@ -18,6 +18,9 @@ pdv_error *pdvi_async_check_may_wait(const char *function);
 /* Blocks until nothing is in flight. Its error is `limit`'s, never a job's. */
 pdv_error *pdvi_async_drain(pdv_executor *executor, pdv_scope *limit);
 
+/* The same, and then until the work that they left on devices is done. */
+pdv_error *pdvi_async_await(pdv_executor *executor, pdv_scope *limit);
+
 /* Also blocks until devices have done the work that its jobs queued. */
 pdv_error *pdvi_async_take_error(pdv_executor *executor);
 

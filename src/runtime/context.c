@@ -5,7 +5,7 @@
 #include "runtime/device.h"
 #include "runtime/executor.h"
 
-enum { DEFAULT_KERNEL_STATES = 256, DEFAULT_CACHE_BYTES = 256 << 20 };
+enum { DEFAULT_KERNEL_STATES = 256 };
 enum { DEFAULT_COLLECTIVE_SECONDS = 300, DEFAULT_STALL_SECONDS = 60 };
 
 const char *pdv_version(void) { return PDV_VERSION; }
@@ -13,6 +13,8 @@ const char *pdv_version(void) { return PDV_VERSION; }
 static const char *bad_option(const pdv_context_options *options) {
   if (options->cpu_count < 0 || options->cpu_count > PDV_MAX_REPLICAS)
     return "cpu_count is outside 0 to 1024";
+  if (options->gpu_count < PDV_NO_GPUS || options->gpu_count > PDV_MAX_REPLICAS)
+    return "gpu_count is outside -1 to 1024";
   if ((unsigned)options->cpu_layout > PDV_CPU_UNPINNED) return "cpu_layout is not a layout";
   if ((unsigned)options->copy_policy > PDV_COPY_SILENT_FOR_INT32)
     return "copy_policy is not a policy";
@@ -32,7 +34,6 @@ pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn 
   if (chosen.collective_seconds == 0) chosen.collective_seconds = DEFAULT_COLLECTIVE_SECONDS;
   if (chosen.stall_seconds == 0) chosen.stall_seconds = DEFAULT_STALL_SECONDS;
   if (!chosen.kernel_cache_entries) chosen.kernel_cache_entries = DEFAULT_KERNEL_STATES;
-  if (!chosen.memory_cache_bytes) chosen.memory_cache_bytes = DEFAULT_CACHE_BYTES;
 
   pdv_context *context = pdvi_allocate_zeroed(sizeof *context);
   if (!context) return pdvi_out_of_memory();
@@ -42,6 +43,7 @@ pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn 
   pdvi_events_init(&context->events, &chosen);
   pthread_mutex_init(&context->lock, NULL);
   pthread_mutex_init(&context->failure_lock, NULL);
+  pthread_mutex_init(&context->discovery.lock, NULL);
   *out_context = context;
   return NULL;
 }
@@ -51,6 +53,8 @@ void pdvi_context_release(pdv_context *context) {
   pdvi_registry_destroy(&context->registry);
   pthread_mutex_destroy(&context->lock);
   pthread_mutex_destroy(&context->failure_lock);
+  pthread_mutex_destroy(&context->discovery.lock);
+  pdv_error_release(context->discovery.error);
   pdvi_free(context);
 }
 
@@ -67,7 +71,7 @@ pdv_error *pdv_context_wait(pdv_context *context, pdv_scope *limit) {
   if (error) return error;
   /* Errors are taken only once every wait has succeeded, so a deadline loses none. */
   for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));)
-    if (!error) error = pdvi_async_drain(at, limit);
+    if (!error) error = pdvi_async_await(at, limit);
   if (error) return pdvi_error_locate(error, __func__, NULL, -1);
   for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));)
     error = pdvi_error_first(error, pdvi_async_take_error(at));

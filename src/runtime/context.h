@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/refs.h"
+#include "runtime/discovery.h"
 #include "runtime/extension.h"
 #include "runtime/placement.h"
 #include "runtime/registry.h"
@@ -17,7 +18,7 @@
 typedef pdv_error *pdvi_handler_fn(pdvi_job *job);
 
 struct pdv_context {
-  pdv_context_options options; /* with the defaults filled in */
+  pdv_context_options options; /* with the defaults filled in, but for memory_cache_bytes */
   pdvi_handler_fn *handler;
   pdv_device *host;    /* the first device; NULL once closed */
   atomic_bool closing; /* users' new ops are refused, while queued ones may still need anything */
@@ -41,6 +42,8 @@ struct pdv_context {
   uint64_t executors_started;
   pdvi_placement_cache placements;
   pdvi_extension *steps; /* where sends meet receives */
+
+  pdvi_discovery discovery;
 
   /* Guards errors that several threads may set. Only failures take it. */
   pthread_mutex_t failure_lock;

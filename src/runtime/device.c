@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "runtime/context.h"
 
+enum { DEFAULT_CACHE_BYTES = 256 << 20 };
+
 const char *pdv_device_name(const pdv_device *device) {
   return device ? device->full_name.text : "";
 }
@@ -33,7 +35,14 @@ int pdv_device_replica_count(const pdv_device *device) {
 
 int64_t pdv_device_counter(const pdv_device *device, pdv_counter counter) {
   if (!device || (unsigned)counter >= PDVI_COUNTERS) return 0;
-  return atomic_load_explicit(&device->counters[counter], memory_order_relaxed);
+  int64_t own = device->table.count ? device->table.count(device->state, counter) : 0;
+  return own + atomic_load_explicit(&device->counters[counter], memory_order_relaxed);
+}
+
+void *pdv_device_state(const pdv_device *device, const pdv_device_table *table) {
+  bool matches = device && table && device->table.copy == table->copy &&
+                 device->table.allocate == table->allocate;
+  return matches && table->allocate ? device->state : NULL;
 }
 
 bool pdvi_device_wraps(const pdv_device *outer, const pdv_device *inner) {
@@ -58,7 +67,7 @@ void pdv_device_release(pdv_device *device) {
   if (device->table.destroy) device->table.destroy(device->state);
   pdvi_devices_release(device->components, device->component_count);
   pdvi_extension_destroy(device->groups);
-  pthread_mutex_destroy(&device->fence_lock);
+  pthread_mutex_destroy(&device->buffer_lock);
   pdvi_context_release(device->context);
   pdvi_free(device->description);
   pdvi_free(device);
@@ -68,8 +77,11 @@ static const char *bad_table(const pdv_device_table *table) {
   if (table->execute) return table->allocate ? "has both `execute` and `allocate`" : NULL;
   if (!table->allocate || !table->free) return "needs `execute`, or `allocate` and `free`";
   if (table->flags & PDV_DEVICE_FANS_OUT) return "fans out, but has no `execute`";
-  if (!table->record_fence != !table->wait_fence || !table->record_fence != !table->free_fence)
-    return "needs all three fence slots or none";
+  int fence_slots =
+      !!table->record_fence + !!table->wait_fence + !!table->await_fence + !!table->free_fence;
+  if (fence_slots % 4) return "needs all four fence slots or none";
+  if (!fence_slots && (table->flags & PDV_DEVICE_SIBLINGS || table->run_kernel))
+    return "has siblings or `run_kernel`, which need fences";
   if (table->flags & PDV_DEVICE_HOST_MEMORY)
     return table->record_fence ? "has host memory, and so must have no fences" : NULL;
   return table->copy ? NULL : "needs `copy`, since its memory is not the host's";
@@ -124,6 +136,10 @@ static pdv_error *describe(pdv_device *device, const pdv_device_def *def) {
   if (!def->name) return pdv_error_new(PDV_INVALID_ARGUMENT, "name is NULL");
   device->description = pdvi_copy_string(def->description ? def->description : "");
   if (!device->description) return pdvi_out_of_memory();
+  device->memory_cache_bytes = device->context->options.memory_cache_bytes;
+  if (!device->memory_cache_bytes)
+    device->memory_cache_bytes =
+        def->memory_cache_bytes ? def->memory_cache_bytes : DEFAULT_CACHE_BYTES;
   pdv_error *error = read_name(def->name, &device->name);
   return error ? error : adopt_components(device, def);
 }
@@ -189,9 +205,10 @@ pdv_error *pdv_device_register(pdv_context *context, const pdv_device_def *def,
   }
   *device = (pdv_device){.context = context, .state = given.state, .table = table, .refs = 1};
   pdvi_ref(&context->refs);
-  pthread_mutex_init(&device->fence_lock, NULL);
+  pthread_mutex_init(&device->buffer_lock, NULL);
   error = describe(device, &given);
   if (!error) {
+    pdvi_discover(context, device->name.type); /* the built-in ones come first */
     pthread_mutex_lock(&context->lock);
     error = enlist(context, device);
     pthread_mutex_unlock(&context->lock);

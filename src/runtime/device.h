@@ -10,7 +10,7 @@
 #include "runtime/extension.h"
 #include "runtime/name.h"
 
-enum { PDVI_COUNTERS = PDV_COUNT_PLACEMENTS + 1 };
+enum { PDVI_COUNTERS = PDV_COUNT_HOST_WAITS + 1 };
 
 struct pdv_device {
   pdv_context *context;
@@ -28,6 +28,7 @@ struct pdv_device {
   pdvi_name_text full_name;
   pdvi_name_text short_name;
   char *description;
+  size_t memory_cache_bytes;
   /* Both under the context's lock. */
   pdvi_extension *groups;
   struct pdvi_arrival *attaching; /* threads that wait for the other replicas to attach */
@@ -36,7 +37,8 @@ struct pdv_device {
   _Alignas(PDVI_CACHE_LINE) pdvi_refs refs;
   atomic_int inbound; /* async jobs on a device above it, which will reach its team only later */
   atomic_int_fast64_t counters[PDVI_COUNTERS];
-  pthread_mutex_t fence_lock; /* guards the fences of the device's buffers */
+  pthread_mutex_t buffer_lock; /* guards the list, and each buffer's fences */
+  struct pdvi_buffer *buffers; /* all that it has allocated, spare ones too */
 };
 
 static inline bool pdvi_device_is_custom(const pdv_device *device) { return device->table.execute; }
@@ -50,6 +52,14 @@ static inline bool pdvi_device_is_composite(const pdv_device *device) {
 
 static inline bool pdvi_device_has_host_memory(const pdv_device *device) {
   return device->table.flags & PDV_DEVICE_HOST_MEMORY;
+}
+
+static inline bool pdvi_devices_are_siblings(const pdv_device *a, const pdv_device *b) {
+  return a->table.flags & b->table.flags & PDV_DEVICE_SIBLINGS && a->table.copy == b->table.copy;
+}
+
+static inline bool pdvi_devices_share_fences(const pdv_device *a, const pdv_device *b) {
+  return a == b || pdvi_devices_are_siblings(a, b);
 }
 
 static inline void pdvi_device_count(pdv_device *device, pdv_counter counter, int64_t amount) {
@@ -74,10 +84,7 @@ static inline pdv_device *pdvi_device_team_owner(pdv_device *device) {
 /* The first match, or NULL. The caller holds the context's lock. */
 pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *pattern);
 
-/* Like pdv_context_select_devices, into an array that the caller frees with pdvi_devices_release.
- */
-pdv_error *pdvi_devices_select(pdv_context *context, const char *spec, pdv_device ***out_devices,
-                               int *out_count);
+/* Releases each, and frees the array. */
 void pdvi_devices_release(pdv_device **devices, int count);
 
 #endif

@@ -9,6 +9,7 @@
 
 int pdv_context_device_count(pdv_context *context) {
   if (!context) return 0;
+  pdvi_discover(context, "");
   pthread_mutex_lock(&context->lock);
   int count = context->device_count;
   pthread_mutex_unlock(&context->lock);
@@ -17,6 +18,7 @@ int pdv_context_device_count(pdv_context *context) {
 
 pdv_device *pdv_context_device(pdv_context *context, int index) {
   if (!context) return NULL;
+  pdvi_discover(context, "");
   pthread_mutex_lock(&context->lock);
   pdv_device *device = index >= 0 && index < context->device_count ? context->devices[index] : NULL;
   pthread_mutex_unlock(&context->lock);
@@ -29,7 +31,11 @@ pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *patte
   return NULL;
 }
 
-static pdv_error *no_match(const pdv_context *context, const char *pattern) {
+static pdv_error *no_match(const pdv_context *context, const char *pattern, const char *type) {
+  const pdv_error *absence = pdvi_discovery_error(context, type);
+  if (absence)
+    return pdv_error_new(PDV_NOT_FOUND, "no device matches \"%s\": %s", pattern,
+                         pdv_error_message(absence));
   char known[256];
   pdvi_text text = pdvi_text_in(known, sizeof known);
   for (int i = 0; i < context->device_count; i++)
@@ -46,15 +52,16 @@ pdv_error *pdv_context_find_device(pdv_context *context, const char *pattern,
   pdvi_name name;
   pdv_error *error = pdvi_name_parse(pattern, &name);
   if (error) return error;
+  pdvi_discover(context, name.type);
   pthread_mutex_lock(&context->lock);
   *out_device = pdvi_device_match(context, &name);
-  if (!*out_device) error = no_match(context, pattern);
+  if (!*out_device) error = no_match(context, pattern, name.type);
   pthread_mutex_unlock(&context->lock);
   return error;
 }
 
 typedef struct selection {
-  const pdv_context *context;
+  pdv_context *context;
   pdv_device **devices;
   int count;
 } selection;
@@ -66,18 +73,24 @@ static bool is_meant(const pdvi_name *pattern, const pdv_device *device) {
 }
 
 static pdv_error *select_matches(selection *chosen, const pdvi_name *pattern, const char *item) {
-  const pdv_context *context = chosen->context;
+  pdv_context *context = chosen->context;
   int before = chosen->count;
-  for (int i = 0; i < context->device_count; i++) {
+  pdv_error *error = NULL;
+  pdvi_discover(context, pattern->type);
+  pthread_mutex_lock(&context->lock);
+  for (int i = 0; !error && i < context->device_count; i++) {
     pdv_device *device = context->devices[i];
     if (!pdvi_name_matches(pattern, &device->name) || !is_meant(pattern, device)) continue;
     if (chosen->count == PDV_MAX_REPLICAS)
-      return pdv_error_new(PDV_INVALID_ARGUMENT, "the list names more than the limit of %d devices",
-                           PDV_MAX_REPLICAS);
-    chosen->devices[chosen->count++] = pdv_device_retain(device);
+      error = pdv_error_new(PDV_INVALID_ARGUMENT,
+                            "the list names more than the limit of %d devices", PDV_MAX_REPLICAS);
+    else
+      chosen->devices[chosen->count++] = pdv_device_retain(device);
     if (pattern->id != PDVI_UNSET) break;
   }
-  return chosen->count > before ? NULL : no_match(context, item);
+  if (!error && chosen->count == before) error = no_match(context, item, pattern->type);
+  pthread_mutex_unlock(&context->lock);
+  return error;
 }
 
 /* A name, a pattern, or a name and "-LAST". */
@@ -101,7 +114,10 @@ static pdv_error *select_item(selection *chosen, char *item) {
 static pdv_error *select_auto(selection *chosen) {
   pdvi_name pattern = pdvi_local_task;
   memcpy(pattern.type, "GPU", sizeof "GPU");
-  if (!pdvi_device_match(chosen->context, &pattern)) memcpy(pattern.type, "CPU", sizeof "CPU");
+  pdv_error *error = select_matches(chosen, &pattern, "auto");
+  if (pdv_error_code(error) != PDV_NOT_FOUND) return error;
+  pdv_error_release(error);
+  memcpy(pattern.type, "CPU", sizeof "CPU");
   return select_matches(chosen, &pattern, "auto");
 }
 
@@ -124,42 +140,23 @@ static pdv_error *select_list(selection *chosen, char *list, const char *spec) {
   return error;
 }
 
-pdv_error *pdvi_devices_select(pdv_context *context, const char *spec, pdv_device ***out_devices,
-                               int *out_count) {
-  selection chosen = {context, pdvi_allocate(PDV_MAX_REPLICAS * sizeof(pdv_device *)), 0};
-  char *list = pdvi_copy_string(spec);
-  pdv_error *error = chosen.devices && list ? NULL : pdvi_out_of_memory();
-  if (!error) {
-    pthread_mutex_lock(&context->lock);
-    error = select_list(&chosen, list, spec);
-    pthread_mutex_unlock(&context->lock);
-  }
-  pdvi_free(list);
-  if (error) {
-    pdvi_devices_release(chosen.devices, chosen.count);
-    return error;
-  }
-  *out_devices = chosen.devices;
-  *out_count = chosen.count;
-  return NULL;
-}
-
 pdv_error *pdv_context_select_devices(pdv_context *context, const char *spec,
                                       pdv_device **out_devices, int capacity, int *out_count) {
   if (out_count) *out_count = 0;
   if (!context || !spec || !out_devices || !out_count)
     return pdvi_null_argument(__func__, "context, spec, out_devices or out_count");
-  pdv_device **devices = NULL;
-  int count = 0;
-  pdv_error *error = pdvi_devices_select(context, spec, &devices, &count);
-  if (error) return error;
-  if (count > capacity) {
+  selection chosen = {context, pdvi_allocate(PDV_MAX_REPLICAS * sizeof(pdv_device *)), 0};
+  char *list = pdvi_copy_string(spec);
+  pdv_error *error =
+      chosen.devices && list ? select_list(&chosen, list, spec) : pdvi_out_of_memory();
+  if (!error && chosen.count > capacity)
     error = pdv_error_new(PDV_INVALID_ARGUMENT, "\"%.200s\" names %d devices, but capacity is %d",
-                          spec, count, capacity);
-  } else {
-    memcpy(out_devices, devices, (size_t)count * sizeof(pdv_device *));
-    *out_count = count;
+                          spec, chosen.count, capacity);
+  if (!error) {
+    memcpy(out_devices, chosen.devices, (size_t)chosen.count * sizeof(pdv_device *));
+    *out_count = chosen.count;
   }
-  pdvi_devices_release(devices, count);
+  pdvi_free(list);
+  pdvi_devices_release(chosen.devices, chosen.count);
   return error;
 }

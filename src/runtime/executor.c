@@ -41,7 +41,7 @@ static pdv_executor *new_executor(pdv_context *context) {
 
 void pdvi_executor_release(pdv_executor *executor) {
   if (!executor || !pdvi_unref(&executor->refs)) return;
-  pdv_error_release(pdvi_fence_await_reported(executor));
+  pdv_error_release(pdvi_fence_take_reported(executor));
   pthread_mutex_destroy(&executor->fence_lock);
   pdvi_queues_close(executor);
   pdvi_recycler_close(executor->records);

@@ -34,6 +34,7 @@ struct pdv_executor {
   /* Whoever is running it. */
   _Alignas(PDVI_CACHE_LINE) struct pdvi_queue *queues;
   unsigned cache_generation;
+  const char *op;             /* whose kernel it is running, or NULL */
   pdv_executor *claimed_from; /* what the claiming thread was running before */
 
   /* A stack of posted calls, with flags in the low bits. */

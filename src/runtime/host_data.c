@@ -8,6 +8,7 @@
 #include "runtime/buffer.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
+#include "runtime/fence.h"
 #include "runtime/scope.h"
 #include "runtime/transfer.h"
 #include "runtime/variable.h"
@@ -60,23 +61,70 @@ pdv_tensor *pdv_scalar(pdv_scope *scope, pdv_dtype dtype, double value) {
   return pdv_scope_fail(scope, pdvi_error_locate(error, __func__, NULL, -1));
 }
 
+/* `out_tensor` may be set after an error too. */
+static pdv_error *borrow(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                         const void *data, pdvi_lender lender, pdv_tensor **out_tensor) {
+  pdv_error *error = new_plain(scope, dtype, rank, dims, data, out_tensor);
+  if (!error && pdvi_tensor_on_host(*out_tensor) && (uintptr_t)data % pdv_dtype_size(dtype))
+    error = pdv_error_new(PDV_INVALID_ARGUMENT, "data is not aligned to a %s; use pdv_constant",
+                          pdv_dtype_name(dtype));
+  if (!error) error = pdvi_tensor_adopt(scope->runner, *out_tensor, data, lender);
+  if (!error) pdvi_tensor_settle(*out_tensor, NULL);
+  return error;
+}
+
 pdv_tensor *pdv_borrow(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
                        const void *data, pdv_release_fn *release, void *arg) {
   pdv_tensor *tensor = NULL;
   pdv_error *error = pdvi_scope_check(scope);
   if (!error) {
-    error = new_plain(scope, dtype, rank, dims, data, &tensor);
-    if (!error && pdvi_tensor_on_host(tensor) && (uintptr_t)data % pdv_dtype_size(dtype))
-      error = pdv_error_new(PDV_INVALID_ARGUMENT, "data is not aligned to a %s; use pdv_constant",
-                            pdv_dtype_name(dtype));
-    if (!error) error = pdvi_tensor_adopt(scope->runner, tensor, data, release, arg);
+    error = borrow(scope, dtype, rank, dims, data, (pdvi_lender){release, NULL, arg}, &tensor);
     if (error) error = pdvi_error_locate(error, __func__, NULL, -1);
   }
-  if (!error)
-    pdvi_tensor_settle(tensor, NULL);
-  else if (release)
-    release(arg);
+  if (error && release) release(arg);
   return pdvi_scope_result(scope, error, tensor);
+}
+
+static pdv_error *queue_of_scope(pdv_scope *scope, pdv_queue_fn *user, pdvi_queue **out_queue) {
+  pdv_error *error = pdvi_scope_check(scope);
+  if (error) return error;
+  if (!user || !scope->device || pdvi_device_is_custom(scope->device))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "it needs a function, and a scope on a back end");
+  return pdvi_queue_for(scope->runner, scope->device, out_queue);
+}
+
+pdv_tensor *pdv_borrow_queued(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                              const void *data, pdv_queue_fn *prepare, pdv_hand_back_fn *hand_back,
+                              void *arg) {
+  pdv_tensor *tensor = NULL;
+  pdvi_queue *queue = NULL;
+  pdv_error *error = queue_of_scope(scope, prepare, &queue);
+  if (!error)
+    error = borrow(scope, dtype, rank, dims, data, (pdvi_lender){NULL, hand_back, arg}, &tensor);
+  if (error) {
+    if (hand_back) hand_back(arg, &(pdv_fences){0});
+  } else {
+    error = prepare(arg, queue->handle, &tensor->array);
+    if (!error) error = pdvi_fence_mark(queue, tensor, NULL);
+  }
+  return pdvi_scope_result(scope, error ? pdvi_error_locate(error, __func__, NULL, -1) : NULL,
+                           tensor);
+}
+
+pdv_error *pdv_read_queued(pdv_scope *scope, pdv_tensor *x, pdv_queue_fn *read, void *arg) {
+  pdvi_queue *queue = NULL;
+  pdv_error *error = queue_of_scope(scope, read, &queue);
+  if (!error) error = pdvi_scope_resolve(scope, x, "x", &x);
+  if (!error) error = pdv_tensor_wait(x, scope);
+  if (!error && (x->device != scope->device || x->is_variable))
+    error = pdv_error_new(PDV_INVALID_ARGUMENT, "x must be on %s, and not a variable",
+                          scope->device->short_name.text);
+  if (!error) error = pdvi_fence_before(queue, x, PDVI_READ);
+  if (!error) {
+    error = read(arg, queue->handle, &x->array);
+    error = pdvi_error_first(error, pdvi_fence_mark(queue, NULL, x));
+  }
+  return error ? pdvi_error_locate(error, __func__, NULL, -1) : NULL;
 }
 
 static pdv_error *copy_off_one_level(pdv_scope *scope, pdv_tensor *x, pdv_device *destination,

@@ -245,6 +245,9 @@ pdv_error *pdvi_call_pause(const pdv_call *call, pdvi_waiter *waiter);
 pdv_error *pdvi_kernel_run(pdv_call *call);
 void pdvi_kernel_finish(pdv_call *call);
 
+/* Calls a function of the kernel in the way that its device wants. The call's queue is open. */
+pdv_error *pdvi_kernel_invoke(pdv_call *call, pdv_call_fn *function);
+
 /* call.c */
 
 pdv_error *pdvi_call_open_queue(pdv_call *call);

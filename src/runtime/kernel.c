@@ -97,13 +97,19 @@ static pdvi_access access_to(const pdv_call *call, int index) {
   return call->tensors[index]->storage == PDVI_HOLDS_BUFFER ? PDVI_WRITE : PDVI_READ;
 }
 
+pdv_error *pdvi_kernel_invoke(pdv_call *call, pdv_call_fn *function) {
+  const pdv_device *device = call->device;
+  if (!device->table.run_kernel) return function(call);
+  return device->table.run_kernel(device->state, call->queue->handle, function, call);
+}
+
 static pdv_error *run_between_fences(pdv_call *call) {
   int count = call->job->input_count + call->job->output_count;
   pdv_error *error = pdvi_call_open_queue(call);
   for (int i = 0; !error && i < count; i++)
     error = pdvi_fence_before(call->queue, call->tensors[i], access_to(call, i));
   if (error) return error;
-  error = call->kernel->def.run(call);
+  error = pdvi_kernel_invoke(call, call->kernel->def.run);
   /* A kernel that failed may have queued work before it did. */
   pdvi_fence *fence = NULL;
   error = pdvi_error_first(error, pdvi_fence_record(call->queue, &fence));
@@ -117,7 +123,7 @@ static pdv_error *run_between_fences(pdv_call *call) {
   return error;
 }
 
-pdv_error *pdvi_kernel_run(pdv_call *call) {
+static pdv_error *prepare_and_run(pdv_call *call) {
   const pdv_kernel_def *kernel = &call->kernel->def;
   pdv_error *error = NULL;
   for (int i = 0; !error && i < call->job->input_count; i++) {
@@ -132,6 +138,14 @@ pdv_error *pdvi_kernel_run(pdv_call *call) {
   pdvi_float_mode mode = pdvi_float_mode_enter();
   error = pdvi_device_has_fences(call->device) ? run_between_fences(call) : kernel->run(call);
   pdvi_float_mode_leave(mode);
+  return error;
+}
+
+pdv_error *pdvi_kernel_run(pdv_call *call) {
+  pdv_executor *executor = call->executor;
+  executor->op = call->job->name;
+  pdv_error *error = prepare_and_run(call);
+  executor->op = NULL;
   return error;
 }
 

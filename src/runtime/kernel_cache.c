@@ -40,6 +40,10 @@ static pdvi_kernel_state *take_match(pdvi_kernel_cache *cache, const pdv_call *c
   return NULL;
 }
 
+static pdv_error *create_state(pdv_call *call) {
+  return call->kernel->def.create_state(call, &call->kernel_state->state);
+}
+
 static pdv_error *make_state(pdv_call *call, pdvi_kernel_state **out_entry) {
   const pdvi_job *job = call->job;
   size_t attr_bytes = (size_t)job->attr_count * sizeof(pdv_attr);
@@ -50,7 +54,9 @@ static pdv_error *make_state(pdv_call *call, pdvi_kernel_state **out_entry) {
                                .dtype = pdvi_call_dtype(call),
                                .attr_count = job->attr_count};
   memcpy(entry->attrs, job->attrs, attr_bytes);
-  pdv_error *error = call->kernel->def.create_state(call, &entry->state);
+  call->kernel_state = entry;
+  pdv_error *error = pdvi_kernel_invoke(call, create_state);
+  call->kernel_state = NULL;
   if (error) {
     pdvi_free(entry);
     return error;

@@ -16,8 +16,7 @@ static pdv_error *open_queue(pdv_executor *executor, pdv_device *device, pdvi_qu
                         .records = executor->records};
   pdv_error *error = NULL;
   if (!pdvi_device_is_custom(device)) {
-    queue->memory =
-        pdvi_recycler_create(pdvi_buffer_discard, device->context->options.memory_cache_bytes);
+    queue->memory = pdvi_recycler_create(pdvi_buffer_discard, device->memory_cache_bytes);
     if (!queue->memory) error = pdvi_out_of_memory();
   }
   if (!error && device->table.open_queue)
@@ -53,7 +52,6 @@ pdv_error *pdvi_queue_for(pdv_executor *executor, pdv_device *device, pdvi_queue
 void pdvi_queue_release(pdvi_queue *queue) {
   if (!queue || !pdvi_unref(&queue->refs)) return;
   pdv_device *device = queue->device;
-  /* Nobody is left to hear of an error; a read of the work's result meets it again. */
   pdv_error_release(pdvi_fence_drain(queue));
   pdvi_kernel_cache_clear(&queue->states);
   pdvi_recycler_close(queue->memory);

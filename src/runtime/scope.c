@@ -220,6 +220,7 @@ void pdv_scope_set_placement(pdv_scope *scope, const char *pattern) {
     pdv_scope_fail(scope, pdvi_error_locate(error, __func__, NULL, -1));
     return;
   }
+  pdvi_discover(scope->context, name.type);
   /* A custom device takes no part in the search by kernel, so it is found now, by its name. */
   pthread_mutex_lock(&scope->context->lock);
   pdv_device *named =

@@ -6,26 +6,12 @@
 #include "runtime/executor.h"
 #include "runtime/fence.h"
 
-/* Between two devices bytes pass through the host, this many at a time. */
+/* Between unrelated devices bytes pass through the host, this many at a time. */
 enum { STAGING_BYTES = 1 << 20 };
 
-/* `to` and `from` are the tensors on `device`, and NULL for the host's side. */
-static pdv_error *queue_copy(pdv_executor *executor, pdv_device *device, const pdv_tensor *to,
-                             const pdv_tensor *from, const pdv_transfer *transfer) {
-  pdvi_queue *queue = NULL;
-  pdv_error *error = pdvi_queue_for(executor, device, &queue);
-  if (!error && from) error = pdvi_fence_before(queue, from, PDVI_READ);
-  if (!error && to) error = pdvi_fence_before(queue, to, PDVI_WRITE);
-  if (!error) error = device->table.copy(device->state, queue->handle, transfer);
-  if (error) return error;
-  /* The writer's error need not show on this queue. */
-  if (!to) return pdvi_error_first(pdvi_fence_await_write(from), pdvi_fence_drain(queue));
-  pdvi_fence *fence = NULL;
-  error = pdvi_fence_record(queue, &fence);
-  if (from) pdvi_fence_after(queue, fence, from, PDVI_READ);
-  pdvi_fence_after(queue, fence, to, PDVI_WRITE);
-  pdvi_fence_release(fence);
-  return error;
+static pdv_error *queue_transfer(pdvi_queue *queue, pdv_transfer transfer) {
+  transfer.size = sizeof transfer;
+  return queue->device->table.copy(queue->device->state, queue->handle, &transfer);
 }
 
 pdv_error *pdvi_upload(pdv_executor *executor, pdv_tensor *to, size_t offset, const void *from,
@@ -35,8 +21,17 @@ pdv_error *pdvi_upload(pdv_executor *executor, pdv_tensor *to, size_t offset, co
     memcpy((char *)to->array.data + offset, from, bytes);
     return NULL;
   }
-  pdv_transfer transfer = {PDV_HOST_TO_DEVICE, to->array.data, offset, from, 0, bytes};
-  return queue_copy(executor, to->device, to, NULL, &transfer);
+  pdvi_queue *queue = NULL;
+  pdv_error *error = pdvi_queue_for(executor, to->device, &queue);
+  if (!error) error = pdvi_fence_before(queue, to, PDVI_WRITE);
+  if (error) return error;
+  error = queue_transfer(queue, (pdv_transfer){.direction = PDV_HOST_TO_DEVICE,
+                                               .to = to->array.data,
+                                               .to_offset = offset,
+                                               .from = from,
+                                               .bytes = bytes});
+  /* A copy that failed may have queued a part of itself. */
+  return pdvi_error_first(error, pdvi_fence_mark(queue, to, NULL));
 }
 
 pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *from, size_t offset,
@@ -46,37 +41,71 @@ pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *fro
     memcpy(to, (const char *)from->array.data + offset, bytes);
     return NULL;
   }
-  pdv_transfer transfer = {PDV_DEVICE_TO_HOST, to, 0, from->array.data, offset, bytes};
-  return queue_copy(executor, from->device, NULL, from, &transfer);
+  pdvi_queue *queue = NULL;
+  pdv_error *error = pdvi_queue_for(executor, from->device, &queue);
+  if (!error) error = pdvi_fence_await_write(from);
+  if (error) return error;
+  error = queue_transfer(queue, (pdv_transfer){.direction = PDV_DEVICE_TO_HOST,
+                                               .to = to,
+                                               .from = from->array.data,
+                                               .from_offset = offset,
+                                               .bytes = bytes});
+  return pdvi_error_first(error, pdvi_fence_drain_and_report(queue));
 }
 
-static pdv_error *copy_through_host(pdv_executor *executor, pdv_tensor *to, const pdv_tensor *from,
-                                    size_t offset, size_t bytes) {
+static pdv_error *copy_through_host(pdv_executor *executor, pdv_tensor *to, size_t to_offset,
+                                    const pdv_tensor *from, size_t from_offset, size_t bytes) {
   size_t step = bytes < STAGING_BYTES ? bytes : STAGING_BYTES;
   char *staging = pdvi_bytes_new(executor->records, step);
   pdv_error *error = staging ? NULL : pdvi_out_of_memory();
   for (size_t done = 0; !error && done < bytes; done += step) {
     size_t now = bytes - done < step ? bytes - done : step;
-    error = pdvi_download(executor, staging, from, offset + done, now);
-    if (!error) error = pdvi_upload(executor, to, done, staging, now);
+    error = pdvi_download(executor, staging, from, from_offset + done, now);
+    if (!error) error = pdvi_upload(executor, to, to_offset + done, staging, now);
   }
   pdvi_bytes_free(staging);
   return error;
 }
 
+pdv_error *pdvi_copy_unfenced(pdvi_queue *queue, pdv_tensor *to, size_t to_offset,
+                              const pdv_tensor *from, size_t from_offset, size_t bytes) {
+  if (!bytes) return NULL;
+  bool is_within = from->device == queue->device;
+  return queue_transfer(
+      queue, (pdv_transfer){.direction = is_within ? PDV_WITHIN_DEVICE : PDV_FROM_SIBLING,
+                            .to = to->array.data,
+                            .to_offset = to_offset,
+                            .from = from->array.data,
+                            .from_offset = from_offset,
+                            .bytes = bytes,
+                            .sibling = is_within ? NULL : from->device->state});
+}
+
+pdv_error *pdvi_copy_range(pdv_executor *executor, pdv_tensor *to, size_t to_offset,
+                           const pdv_tensor *from, size_t from_offset, size_t bytes) {
+  if (!bytes) return NULL;
+  if (pdvi_tensor_on_host(to))
+    return pdvi_download(executor, (char *)to->array.data + to_offset, from, from_offset, bytes);
+  if (pdvi_tensor_on_host(from))
+    return pdvi_upload(executor, to, to_offset, (const char *)from->array.data + from_offset,
+                       bytes);
+  if (!pdvi_devices_share_fences(to->device, from->device))
+    return copy_through_host(executor, to, to_offset, from, from_offset, bytes);
+  pdvi_queue *queue = NULL;
+  pdv_error *error = pdvi_queue_for(executor, to->device, &queue);
+  if (!error) error = pdvi_fence_before(queue, from, PDVI_READ);
+  if (!error) error = pdvi_fence_before(queue, to, PDVI_WRITE);
+  if (error) return error;
+  error = pdvi_copy_unfenced(queue, to, to_offset, from, from_offset, bytes);
+  return pdvi_error_first(error, pdvi_fence_mark(queue, to, from));
+}
+
 pdv_error *pdvi_fill_from(pdv_executor *executor, pdv_tensor *to, const pdv_tensor *from,
                           size_t offset) {
-  size_t bytes = pdvi_tensor_bytes(to);
   pdv_error *error = pdvi_tensor_allocate(executor, to);
   if (error) return error;
   if (to->device != from->device) pdvi_device_count(to->device, PDV_COUNT_COPIES_IN, 1);
-  if (!bytes) return NULL;
-  if (pdvi_tensor_on_host(to)) return pdvi_download(executor, to->array.data, from, offset, bytes);
-  if (pdvi_tensor_on_host(from))
-    return pdvi_upload(executor, to, 0, (const char *)from->array.data + offset, bytes);
-  if (to->device != from->device) return copy_through_host(executor, to, from, offset, bytes);
-  pdv_transfer transfer = {PDV_WITHIN_DEVICE, to->array.data, 0, from->array.data, offset, bytes};
-  return queue_copy(executor, to->device, to, from, &transfer);
+  return pdvi_copy_range(executor, to, 0, from, offset, pdvi_tensor_bytes(to));
 }
 
 pdv_error *pdvi_clone(pdv_executor *executor, const pdv_tensor *from, pdv_device *device,

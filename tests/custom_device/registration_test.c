@@ -62,7 +62,8 @@ TEST(a_bare_type_takes_the_next_id_and_any_spelling_places_ops_on_it) {
   }
 }
 
-static pdv_error *no_memory(void *state UNUSED, size_t bytes UNUSED, void **out_data UNUSED) {
+static pdv_error *no_memory(void *state UNUSED, void *queue UNUSED, size_t bytes UNUSED,
+                            void **out_data UNUSED) {
   return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "none");
 }
 
@@ -78,7 +79,7 @@ TEST(a_table_must_make_either_a_back_end_or_a_custom_device) {
   } cases[] = {{{.allocate = no_memory}, "needs `execute`, or"},
                {{.execute = forward, .allocate = no_memory}, "has both"},
                {{.allocate = no_memory, .free = no_free}, "needs `copy`"},
-               {{.allocate = no_memory, .free = no_free, .free_fence = no_fence}, "all three"},
+               {{.allocate = no_memory, .free = no_free, .free_fence = no_fence}, "all four"},
                {{.flags = PDV_DEVICE_FANS_OUT, .allocate = no_memory, .free = no_free}, "fans out"},
                {{.flags = PDV_DEVICE_HOST_MEMORY, .allocate = no_memory, .free = no_free},
                 "components need"}};

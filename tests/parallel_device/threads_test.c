@@ -127,7 +127,8 @@ static struct untouched {
   _Atomic(pthread_t) toucher;
 } untouched[WEIGHT_REPLICAS];
 
-static pdv_error *allocate_untouched(void *state, size_t bytes, void **out_data) {
+static pdv_error *allocate_untouched(void *state, void *queue UNUSED, size_t bytes,
+                                     void **out_data) {
   struct untouched *own = state;
   *out_data = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   own->pages = *out_data;

@@ -278,9 +278,27 @@ TEST(a_failed_allocation_is_tried_again_with_the_cache_emptied) {
   mock *gpu = open_plain_mock();
   pdv_scope *s = scope_on(gpu->device);
   pdv_scope_drop(s, long_vector(s, 1));
-  gpu->fail[MOCK_ALLOCATE] = 1;
+  gpu->fail[MOCK_FULL] = 1;
   EXPECT_TENSOR(floats(s, "[1]"), "[1]");
   assert_int_equal(gpu->blocks, 1);
+}
+
+TEST(a_flush_leaves_the_device_running_and_a_wait_for_it_keeps_its_deadline) {
+  mock *gpu = open_plain_mock();
+  pdv_scope *s = async_scope_on(gpu->device);
+  pdv_tensor *x = floats(s, "[1]");
+  pdv_tensor *sum = pdv_add(s, x, x);
+  gpu->is_stuck = true;
+  EXPECT_OK(pdv_executor_flush(rig_executor(), NULL));
+  assert_true(pdv_tensor_is_done(sum));
+  assert_int_equal(pdv_device_counter(gpu->device, PDV_COUNT_HOST_WAITS), 0);
+
+  pdv_scope *limit = sync_scope_on(cpu(0));
+  pdv_scope_set_deadline(limit, 0.02);
+  EXPECT_ERROR(pdv_executor_wait(rig_executor(), limit), PDV_DEADLINE_EXCEEDED, "deadline");
+  gpu->is_stuck = false;
+  EXPECT_OK(pdv_executor_wait(rig_executor(), NULL));
+  assert_int_equal(gpu->queued, 0);
 }
 
 TEST_IN_BOTH_MODES(each_slots_failure_reaches_the_caller_and_the_device_works_afterwards) {

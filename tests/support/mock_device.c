@@ -47,7 +47,8 @@ static pdv_error *injected(machine *self, mock_fault fault) {
   atomic_int *left = &self->shown.fail[fault];
   for (int count = *left; count > 0;)
     if (atomic_compare_exchange_weak(left, &count, count - 1))
-      return pdv_error_new(PDV_ABORTED, "mock fault %d", (int)fault);
+      return pdv_error_new(fault == MOCK_FULL ? PDV_RESOURCE_EXHAUSTED : PDV_ABORTED,
+                           "mock fault %d", (int)fault);
   return NULL;
 }
 
@@ -143,14 +144,10 @@ static void submit(queue *own, work given) {
   pthread_mutex_unlock(&own->machine->lock);
 }
 
-/* Returns and clears the queue's error. */
-static bool wait_on_host(fence goal) {
+static void wait_on_host(fence goal) {
   pthread_mutex_lock(&goal.queue->machine->lock);
   run_until(goal);
-  bool has_error = goal.queue->has_error;
-  goal.queue->has_error = false;
   pthread_mutex_unlock(&goal.queue->machine->lock);
-  return has_error;
 }
 
 static void destroy(void *state) { ((mock *)state)->destroyed++; }
@@ -177,8 +174,9 @@ static void close_queue(void *state, void *closed) {
   self->shown.queues--;
 }
 
-static pdv_error *allocate(void *state, size_t bytes, void **out_data) {
+static pdv_error *allocate(void *state, void *own UNUSED, size_t bytes, void **out_data) {
   pdv_error *error = injected(state, MOCK_ALLOCATE);
+  if (!error) error = injected(state, MOCK_FULL);
   if (!error) *out_data = mock_allocate(state, NULL, bytes);
   return error;
 }
@@ -216,14 +214,28 @@ static pdv_error *record_fence(void *state, void *own, void **out_fence) {
   return NULL;
 }
 
-static pdv_error *wait_fence(void *state, void *own, void *awaited, bool host) {
-  if (!host) {
-    pdv_error *error = injected(state, MOCK_WAIT_FENCE);
-    if (!error) submit(own, (work){.kind = WAIT, .awaited = *(fence *)awaited});
-    return error;
-  }
-  ((mock *)state)->host_waits++;
-  return wait_on_host(*(fence *)awaited) ? pdv_error_new(PDV_ABORTED, "mock work failed") : NULL;
+static pdv_error *wait_fence(void *state, void *own, void *awaited, bool reads UNUSED) {
+  pdv_error *error = injected(state, MOCK_WAIT_FENCE);
+  if (!error) submit(own, (work){.kind = WAIT, .awaited = *(fence *)awaited});
+  return error;
+}
+
+static bool await_fence(void *state, void *awaited, double seconds UNUSED) {
+  mock *device = state;
+  if (device->is_stuck) return false;
+  device->host_waits++;
+  wait_on_host(*(fence *)awaited);
+  return true;
+}
+
+static pdv_error *fence_error(void *state, void *passed) {
+  machine *self = state;
+  queue *own = ((fence *)passed)->queue;
+  pthread_mutex_lock(&self->lock);
+  bool has_error = own->has_error;
+  own->has_error = false;
+  pthread_mutex_unlock(&self->lock);
+  return has_error ? pdv_error_new(PDV_ABORTED, "mock work failed") : NULL;
 }
 
 static void free_fence(void *state, void *freed) {
@@ -328,6 +340,8 @@ mock *add_mock(const char *type) {
                                          .copy = copy,
                                          .record_fence = record_fence,
                                          .wait_fence = wait_fence,
+                                         .await_fence = await_fence,
+                                         .fence_error = fence_error,
                                          .free_fence = free_fence};
   machine *self = calloc(1, sizeof *self);
   if (!self) abort();

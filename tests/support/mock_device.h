@@ -19,6 +19,7 @@ typedef enum mock_fault {
   MOCK_RECORD_FENCE,
   MOCK_WAIT_FENCE,
   MOCK_LATE, /* a kernel's work, when it runs; the host's next wait on that queue is told */
+  MOCK_FULL, /* an allocation, with RESOURCE_EXHAUSTED */
   MOCK_FAULTS
 } mock_fault;
 
@@ -28,6 +29,7 @@ typedef struct mock {
   atomic_int blocks, queues, fences; /* alive now */
   atomic_int queued;                 /* work that has not run */
   atomic_int host_waits;
+  atomic_bool is_stuck; /* no fence passes */
   atomic_int destroyed;
 } mock;
 

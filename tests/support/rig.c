@@ -49,6 +49,7 @@ pdv_event last_event(pdv_event_kind kind) {
 void open_context_with(pdv_context_options options) {
   assert_null(rig.context);
   options.size = sizeof options;
+  if (!options.gpu_count) options.gpu_count = PDV_NO_GPUS;
   if (!options.hook) options.hook = keep_event;
   EXPECT_OK(pdv_context_create(&options, &rig.context));
   probes_register();

@@ -18,7 +18,8 @@ extern struct rig {
   atomic_int logged;                      /* ops that logging devices have seen */
 } rig;
 
-/* A context with the ops of probe_ops.h. The rig fills in `size`, and its own hook. */
+/* A context with the ops of probe_ops.h. The rig fills in `size` and its own hook. It has no
+ * GPU unless the options count some. */
 void open_context(int cpu_count);
 void open_context_with(pdv_context_options options);
 
