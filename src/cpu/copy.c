@@ -28,18 +28,6 @@ static void copy_tiled(size_t size, void *out, const void *x, pdvi_walk_axis col
   }
 }
 
-/* If the result's rows cut across the input's, takes the axis of the input's off the walk. */
-static bool pop_crossing_axis(pdvi_walk *walk, pdvi_walk_axis row, pdvi_walk_axis *out_axis) {
-  if (row.strides[FROM] <= 1) return false;
-  for (int a = 0; a < walk->rank; a++) {
-    if (walk->axes[a].strides[FROM] != 1) continue;
-    *out_axis = walk->axes[a];
-    walk->axes[a] = pdvi_walk_pop(walk);
-    return true;
-  }
-  return false;
-}
-
 pdv_error *pdvi_cpu_copy_view(pdv_call *call) {
   pdvi_view_fn *resolve = *(pdvi_view_fn *const *)pdv_call_data(call);
   const pdv_array *out = pdv_call_output(call, 0);
@@ -50,7 +38,7 @@ pdv_error *pdvi_cpu_copy_view(pdv_call *call) {
   pdvi_walk_simplify(&view.walk);
   pdvi_walk_axis row = pdvi_walk_pop(&view.walk);
   pdvi_walk_axis column = {0};
-  bool is_tiled = pop_crossing_axis(&view.walk, row, &column);
+  bool is_tiled = pdvi_view_pop_crossing_axis(&view.walk, row, &column);
 
   size_t size = pdv_dtype_size(out->dtype);
   const void *x = pdvi_array_at(pdv_call_input(call, 0), view.first);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/error.h"
-
 /* With a constant size each memcpy is one move, and filling becomes vector stores. */
 static inline __attribute__((always_inline)) void copy_sized(int64_t count, int64_t size,
                                                              char *restrict out, int64_t out_step,
@@ -66,10 +64,4 @@ void pdvi_store_strided(const pdvi_loops *loops, const void *values, int64_t cou
     pdvi_copy_strided(length, pdv_dtype_size(array->dtype),
                       pdvi_array_at(array, first + done * step), step, &dense, 1);
   }
-}
-
-pdv_error *pdvi_scratch(pdv_call *call, int64_t count, size_t size, void **out_data) {
-  size_t bytes;
-  if (__builtin_mul_overflow(count, size, &bytes)) return pdvi_out_of_memory();
-  return pdv_call_scratch(call, bytes, out_data);
 }

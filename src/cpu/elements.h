@@ -4,6 +4,7 @@
 #define PDVI_CPU_ELEMENTS_H
 
 #include "cpu/loops.h"
+#include "ops/scratch.h"
 
 /* Conversions go a chunk at a time, through buffers that stay in the first-level cache. */
 enum { PDVI_CHUNK = 512 };
@@ -57,8 +58,5 @@ void *pdvi_load_strided(const pdvi_loops *loops, void *buffer, int64_t count,
 /* The reverse. It costs nothing if the values are in their place already. */
 void pdvi_store_strided(const pdvi_loops *loops, const void *values, int64_t count,
                         const pdv_array *array, int64_t first, int64_t step);
-
-/* Scratch memory for `count` elements. */
-pdv_error *pdvi_scratch(pdv_call *call, int64_t count, size_t size, void **out_data);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "base/isa.h"
 #include "ops/formulas.h"
+#include "ops/rows.h"
 #include "ops/state.h"
 
 /* `out` may be `x` or `y`. A unary formula ignores `y`. */
@@ -15,16 +16,8 @@ typedef void pdvi_fold_fn(int64_t count, void *out, const void *x);
 
 typedef void pdvi_convert_fn(int64_t count, void *restrict out, const void *restrict x);
 
-typedef enum pdvi_row_op {
-  PDVI_SOFTMAX,
-  PDVI_LOG_SOFTMAX,
-  PDVI_LAYER_NORM,
-  PDVI_CROSS_ENTROPY, /* works in all of `out`, and leaves its result first */
-  PDVI_CROSS_ENTROPY_GRAD,
-  PDVI_ROW_OP_COUNT
-} pdvi_row_op;
-
-/* One row, which is not empty. `out` is apart from the inputs. */
+/* One row, which is not empty. `out` is apart from the inputs. Cross-entropy works in all of
+ * `out`, and leaves its result first. */
 typedef struct pdvi_row {
   int64_t count;
   void *out;

@@ -22,9 +22,9 @@ pdv_error *pdvi_cpu_arange(pdv_call *call) {
     int64_t length = pdvi_lesser(out->count - done, PDVI_CHUNK);
     for (int64_t i = 0; i < length; i++) {
       if (range.dtype == PDV_FLOAT64)
-        values.f64[i] = range.start.f + (double)(done + i) * range.step.f;
+        values.f64[i] = pdvi_range_real(&range, done + i);
       else
-        values.i64[i] = (int64_t)(range.start.i + (uint64_t)(done + i) * range.step.i);
+        values.i64[i] = pdvi_range_integer(&range, done + i);
     }
     pdvi_convert(length, out->dtype, pdvi_array_at(out, done), range.dtype, &values);
   }
@@ -34,9 +34,9 @@ pdv_error *pdvi_cpu_arange(pdv_call *call) {
 static pdv_error *draw(const pdv_call *call, bool is_normal) {
   const pdv_array *counter = pdv_call_input(call, 0);
   const pdv_array *out = pdv_call_output(call, 0);
-  pdvi_random_stream stream = {.seed = pdv_call_int(call, "seed", 0)};
+  pdvi_random_stream stream = {.seed = pdv_call_int(call, "seed", 0),
+                               .replica = pdvi_random_replica(call)};
   pdvi_convert(1, PDV_UINT64, &stream.counter, counter->dtype, counter->data);
-  if (pdv_call_int(call, "per_replica", false)) stream.replica = pdv_call_replica(call);
   pdvi_chunk values;
   for (int64_t done = 0; done < out->count; done += PDVI_CHUNK) {
     int64_t length = pdvi_lesser(out->count - done, PDVI_CHUNK);

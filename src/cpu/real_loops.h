@@ -166,11 +166,7 @@ static void sgd(int64_t count, void *weights, const void *gradient, double rate)
 
 static void adam(int64_t count, void *weights, void *m, void *v, const void *gradient,
                  const pdvi_adam *constants) {
-  const real_adam_step step = {real_of(constants->beta1),        real_of(constants->beta2),
-                               real_of(constants->gain1),        real_of(constants->gain2),
-                               real_of(constants->rate),         real_of(constants->scale),
-                               real_of(constants->epsilon),      real_of(constants->least_normal),
-                               real_of(constants->least_squared)};
+  const real_adam_step step = real_adam_step_of(constants);
   for (int64_t i = 0; i < count; i += WIDTH) {
     real first = load(m, i, count);
     real second = load(v, i, count);

@@ -6,7 +6,7 @@
 #ifndef PDVI_OPS_REAL_FORMULAS_H
 #define PDVI_OPS_REAL_FORMULAS_H
 
-#include "base/inline.h"
+#include "ops/state.h"
 
 PDVI_INLINE real real_neg(real x) { return -x; }
 
@@ -49,6 +49,14 @@ PDVI_INLINE real real_sgd(real weight, real gradient, real rate) {
 typedef struct real_adam_step {
   real beta1, beta2, gain1, gain2, rate, scale, epsilon, least_normal, least_squared;
 } real_adam_step;
+
+PDVI_INLINE real_adam_step real_adam_step_of(const pdvi_adam *adam) {
+  real_adam_step step = {
+      real_of(adam->beta1),   real_of(adam->beta2),        real_of(adam->gain1),
+      real_of(adam->gain2),   real_of(adam->rate),         real_of(adam->scale),
+      real_of(adam->epsilon), real_of(adam->least_normal), real_of(adam->least_squared)};
+  return step;
+}
 
 PDVI_INLINE real real_zero_below(real x, real least) {
   return real_select(real_abs(x) < least, real_of(0), x);

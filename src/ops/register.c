@@ -1,6 +1,7 @@
 #include "ops/register.h"
 
 #include "ops/define.h"
+#include "ops/kernels.h"
 
 /* For ops that give the same bytes another name or shape. */
 static pdv_error *share_input(pdv_call *call) { return pdv_call_share(call, 0, 0); }
@@ -29,4 +30,19 @@ pdv_error *pdvi_ops_register(pdv_context *context) {
   }
   pdv_error *error = register_sharing_kernel(context, "identity");
   return error ? error : register_sharing_kernel(context, "reshape");
+}
+
+pdv_error *pdvi_register_kernels(pdv_context *context, const char *device_type,
+                                 const pdvi_kernel_row *rows, int count) {
+  for (int i = 0; i < count; i++) {
+    pdv_kernel_def kernel = {.size = sizeof kernel,
+                             .op = rows[i].op,
+                             .device_type = device_type,
+                             .flags = PDV_KERNEL_ANY_THREAD,
+                             .run = rows[i].run,
+                             .data = rows[i].data};
+    pdv_error *error = pdv_kernel_register(context, &kernel);
+    if (error) return error;
+  }
+  return NULL;
 }

@@ -4,6 +4,15 @@
 
 #include "ops/shapes.h"
 
+typedef enum pdvi_row_op {
+  PDVI_SOFTMAX,
+  PDVI_LOG_SOFTMAX,
+  PDVI_LAYER_NORM,
+  PDVI_CROSS_ENTROPY,
+  PDVI_CROSS_ENTROPY_GRAD,
+  PDVI_ROW_OP_COUNT
+} pdvi_row_op;
+
 /* The first input, which is not empty, split around the axis along which its rows lie. */
 pdvi_split pdvi_rows_of(const pdv_call *call);
 

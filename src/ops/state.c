@@ -46,17 +46,19 @@ static pdv_error *adam_shape(pdv_call *call) {
   return error ? error : pdvi_expect_one_element(call, PDVI_ADAM_STEP);
 }
 
-pdv_error *pdvi_resolve_adam(const pdv_call *call, double learning_rate, double step,
-                             pdvi_adam *out_adam) {
-  if (step < 1) return PDVI_INVALID("step is %.0f, but counts from 1", step);
+pdvi_adam pdvi_adam_constants(const pdv_call *call) {
   pdvi_adam adam = adam_attributes(call);
   adam.gain1 = 1 - adam.beta1;
   adam.gain2 = 1 - adam.beta2;
-  adam.rate = learning_rate / (1 - pow(adam.beta1, step));
-  adam.scale = 1 / sqrt(1 - pow(adam.beta2, step));
   adam.least_normal = pdv_call_input(call, 0)->dtype == PDV_FLOAT64 ? DBL_MIN : (double)FLT_MIN;
   adam.least_squared = sqrt(adam.least_normal / adam.gain2);
-  *out_adam = adam;
+  return adam;
+}
+
+pdv_error *pdvi_resolve_adam(const pdv_call *call, double learning_rate, double step,
+                             pdvi_adam *out_adam) {
+  if (step < 1) return PDVI_INVALID("step is %.0f, but counts from 1", step);
+  *out_adam = pdvi_adam_at_step(pdvi_adam_constants(call), learning_rate, step);
   return NULL;
 }
 

@@ -2,7 +2,11 @@
 #ifndef PDVI_OPS_STATE_H
 #define PDVI_OPS_STATE_H
 
+#include <math.h>
+
 #include <pardev/kernel.h>
+
+#include "base/inline.h"
 
 enum pdvi_adam_input {
   PDVI_ADAM_VARIABLE,
@@ -24,7 +28,16 @@ typedef struct pdvi_adam {
   double least_squared; /* the least gradient that adds a normal number to v */
 } pdvi_adam;
 
-/* Takes the values of the two scalar inputs, and refuses a step below 1. */
+/* All but `rate` and `scale`, which pdvi_adam_at_step adds. */
+pdvi_adam pdvi_adam_constants(const pdv_call *call);
+
+PDVI_INLINE pdvi_adam pdvi_adam_at_step(pdvi_adam adam, double learning_rate, double step) {
+  adam.rate = learning_rate / (1 - pow(adam.beta1, step));
+  adam.scale = 1 / sqrt(1 - pow(adam.beta2, step));
+  return adam;
+}
+
+/* Both. Takes the values of the two scalar inputs, and refuses a step below 1. */
 pdv_error *pdvi_resolve_adam(const pdv_call *call, double learning_rate, double step,
                              pdvi_adam *out_adam);
 

@@ -88,3 +88,14 @@ pdv_error *pdvi_slice_view(const pdv_call *call, pdvi_view *out_view) {
   }
   return NULL;
 }
+
+bool pdvi_view_pop_crossing_axis(pdvi_walk *walk, pdvi_walk_axis row, pdvi_walk_axis *out_axis) {
+  if (row.strides[0] <= 1) return false;
+  for (int a = 0; a < walk->rank; a++) {
+    if (walk->axes[a].strides[0] != 1) continue;
+    *out_axis = walk->axes[a];
+    walk->axes[a] = pdvi_walk_pop(walk);
+    return true;
+  }
+  return false;
+}

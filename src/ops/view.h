@@ -13,4 +13,8 @@ typedef struct pdvi_view {
 typedef pdv_error *pdvi_view_fn(const pdv_call *call, pdvi_view *out_view);
 pdvi_view_fn pdvi_broadcast_view, pdvi_transpose_view, pdvi_slice_view;
 
+/* For a simplified view whose last axis, `row`, has been popped. If the result's rows cut across
+ * the input's, takes the axis of the input's off the walk too. */
+bool pdvi_view_pop_crossing_axis(pdvi_walk *walk, pdvi_walk_axis row, pdvi_walk_axis *out_axis);
+
 #endif
