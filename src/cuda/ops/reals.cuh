@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "base/inline.h"
+#include "ops/state.h" /* which real_formulas.h must not bring into the class */
 
 /* C++ overloads the maths functions, so each is of the precision of `real`. */
 template <typename real> struct reals {

@@ -1,0 +1,19 @@
+#include "cuda/ops/register.h"
+
+#include "base/memory.h"
+#include "cuda/ops/kernels.h"
+#include "cuda/ops/launch.h"
+#include "ops/kernels.h"
+
+#define KERNEL(op, kernel, data) {#op, pdvi_cuda_##kernel, data},
+#define MAP_KERNEL(ID, op, form, dtypes, summary) KERNEL(op, map, PDVI_WITH_FORMULA(PDVI_##ID))
+
+static const pdvi_kernel_row kernels[] = {PDVI_KERNELS(KERNEL) PDVI_FORMULAS(MAP_KERNEL)};
+
+const void *const pdvi_cuda_op_images[] = {pdvi_copy_image, pdvi_index_image,  pdvi_make_image,
+                                           pdvi_map_image,  pdvi_matmul_image, pdvi_reduce_image,
+                                           pdvi_rows_image, pdvi_state_image,  NULL};
+
+pdv_error *pdvi_cuda_ops_register(pdv_context *context) {
+  return pdvi_register_kernels(context, "GPU", kernels, PDVI_COUNT_OF(kernels));
+}
