@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "collective/register.h"
 #include "cpu/register.h"
+#include "cuda/register.h"
 #include "custom_device/handler.h"
 #include "ops/register.h"
 #include "parallel_device/spread.h"
@@ -18,7 +19,10 @@ pdv_error *pdv_context_create(const pdv_context_options *options, pdv_context **
   if (!error) error = pdvi_collectives_register(context);
   if (!error) error = pdvi_spread_register(context);
   if (!error) error = pdvi_cpu_register(context, &context->options);
+  if (!error) error = pdvi_cuda_register(context);
   if (error) return pdvi_error_first(error, pdv_context_close(context));
+  context->discovery.type = "GPU";
+  context->discovery.discover = pdvi_cuda_add_devices;
   *out_context = context;
   return NULL;
 }

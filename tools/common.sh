@@ -41,11 +41,9 @@ install_packages() {
     say "could not install them; as root, run: apt-get install ${missing[*]}"
 }
 
-# build_in FOLDER TARGET...: keeps the folder's configuration, unless configure has changed since.
-build_in() (
+# configure_in FOLDER: keeps the folder's configuration, unless configure has changed since.
+configure_in() (
   mkdir -p "$1"
   cd "$1" || exit
-  shift
   [[ build/config.ninja -nt $root/configure ]] || "$root/configure"
-  ninja "$@"
 ) >&2

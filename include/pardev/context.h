@@ -70,7 +70,8 @@ typedef struct pdv_context_options {
 } pdv_context_options;
 
 /* Makes a context with the built-in ops and devices. The GPUs are looked for when devices are first
- * listed, or named in a way that a GPU could match; until then no driver is loaded. */
+ * listed, or named in a way that a GPU could match; until then no driver is loaded. In a forked
+ * child, the parent's contexts are FAILED_PRECONDITION. */
 PDV_API PDV_MUST_USE pdv_error *pdv_context_create(const pdv_context_options *options,
                                                    pdv_context **out_context);
 

@@ -1,6 +1,7 @@
 /* Your own CUDA kernels, memory and streams on the GPU devices. This header needs no toolkit: its
- * streams and events are those of the driver API and the runtime API alike. Each GPU is used through
- * its primary context. A device that is not one of the library's GPUs is INVALID_ARGUMENT. */
+ * streams and events are those of the driver API and the runtime API alike. Each GPU is used
+ * through its primary context. A device that is not one of the library's GPUs is INVALID_ARGUMENT.
+ */
 #ifndef PARDEV_CUDA_H
 #define PARDEV_CUDA_H
 

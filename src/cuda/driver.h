@@ -26,9 +26,7 @@
   X(cuModuleEnumerateFunctions) X(cuFuncLoad) X(cuLaunchKernel)
 /* clang-format on */
 
-extern struct pdvi_driver {
-  PDVI_DRIVER_FUNCTIONS(PDVI_FUNCTION_POINTER)
-} pdvi_driver;
+extern struct pdvi_driver { PDVI_DRIVER_FUNCTIONS(PDVI_FUNCTION_POINTER) } pdvi_driver;
 
 /* Loads and initialises the driver, once in the process. The error says why there is no GPU. */
 pdv_error *pdvi_driver_open(void);

@@ -30,9 +30,9 @@ typedef struct pdvi_gpu {
 
   pthread_mutex_t lock; /* guards the next two; no call that can block is made under it */
   struct pdvi_event *spare_events;
-  struct pdvi_event_batch *event_batches;
+  struct pdvi_report_batch *report_batches;
 
-  /* Written under pdvi_exclusive_lock. */
+  /* Written under the machine's start_lock. */
   struct pdvi_module *modules;
   _Atomic(struct pdvi_function *) functions[PDVI_FUNCTION_BUCKETS];
 } pdvi_gpu;
@@ -51,7 +51,6 @@ typedef struct pdvi_machine {
   pthread_mutex_t report_lock;
   uint64_t reported[PDVI_REPORTS_KEPT];
   struct pdvi_report *spare_reports;
-  struct pdvi_report_batch *report_batches;
 
   int gpu_count;
   pdvi_gpu gpus[];
@@ -63,8 +62,7 @@ typedef struct pdvi_gpu_device {
   char name[16];                   /* "GPU:2" */
   atomic_int_fast64_t allocations; /* those that the runtime did not ask for, and so on */
   atomic_int_fast64_t host_waits;
-  void *cores; /* the cpu_set_t near the GPU, or NULL */
-  size_t cores_bytes;
+  struct hwloc_bitmap_s *near_cpus;
 } pdvi_gpu_device;
 
 static inline bool pdvi_gpu_reaches(pdvi_gpu *gpu, const pdvi_gpu *other) {
@@ -82,7 +80,11 @@ static inline pdv_error *pdvi_gpu_check(pdvi_gpu *gpu, const char *function, CUr
   return result == CUDA_SUCCESS ? NULL : pdvi_gpu_error(gpu, function, result);
 }
 
-/* Takes `error`, which may be NULL, as the GPU's failure: for one that nobody can be told of now. */
+/* A new reference to why the GPU cannot be used; or NULL. */
+pdv_error *pdvi_gpu_failure(pdvi_gpu *gpu);
+
+/* Takes `error`, which may be NULL, as the GPU's failure: for one that nobody can be told of now.
+ */
 void pdvi_gpu_fail(pdvi_gpu *gpu, pdv_error *error);
 
 /* Makes a started GPU's context current until the leave, which is not called after an error. The
@@ -93,12 +95,27 @@ void pdvi_gpu_leave(pdvi_gpu *gpu);
 /* The same for giving things back, which is done on a failed GPU too. False if it cannot be. */
 bool pdvi_gpu_enter_to_release(pdvi_gpu *gpu);
 
+/* These block until the work is done or never will be; the first gives up at `deadline`, and
+ * returns false. Any context may be current. */
+bool pdvi_gpu_await_event(pdvi_gpu *gpu, CUevent event, int64_t deadline);
+pdv_error *pdvi_gpu_await_stream(pdvi_gpu *gpu, CUstream stream);
+
 /* Some driver calls wait for running kernels while they hold a lock that launches need: freeing,
- * pinning, loading a kernel, destroying a handle. If one came between two ranks' launches of an NCCL
- * call, the first rank's kernel would wait for ever. So they take this lock, which is the process's,
- * shared; and NCCL's launches take it exclusively. Neither nests. */
+ * pinning, loading a kernel, destroying a handle. If one came between two ranks' launches of an
+ * NCCL call, the first rank's kernel would wait for ever. So they take this lock, which is the
+ * process's, shared; and NCCL's launches take it exclusively. Neither nests. */
 void pdvi_shared_lock(void);
 void pdvi_exclusive_lock(void);
 void pdvi_unlock(void);
+
+static inline CUresult pdvi_unlock_after(CUresult result) {
+  pdvi_unlock();
+  return result;
+}
+
+/* PDVI_CUDA under the shared lock. */
+#define PDVI_CUDA_BLOCKING(gpu, function, ...) \
+  (pdvi_shared_lock(),                         \
+   pdvi_gpu_check(gpu, #function, pdvi_unlock_after(pdvi_driver.function(__VA_ARGS__))))
 
 #endif

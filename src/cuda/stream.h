@@ -10,11 +10,17 @@ typedef struct pdvi_stream {
   pdvi_gpu_device *device;
   pdvi_gpu *gpu;
   CUstream handle;
-  struct pdvi_staging *staging; /* this and the next two are made on first use */
+  /* Made on first use. */
+  struct pdvi_staging *staging;
   struct pdvi_blas *blas;
-  struct pdvi_workspace *workspace;
   struct pdvi_watch *watch; /* see alarm.h */
+  void *workspace;
+  size_t workspace_bytes;
 } pdvi_stream;
+
+/* Any context may be current for these two. A stream is closed only when it is idle. */
+pdv_error *pdvi_stream_open(pdvi_gpu_device *device, pdvi_stream **out_stream);
+void pdvi_stream_close(pdvi_stream *stream);
 
 /* The stream of a running kernel. */
 pdv_error *pdvi_stream_of(pdv_call *call, pdvi_stream **out_stream);
@@ -39,13 +45,10 @@ pdv_error *pdvi_stream_workspace(pdvi_stream *stream, size_t bytes, void **out_d
 pdv_error *pdvi_stream_copy(pdvi_stream *stream, pdvi_gpu *to_gpu, void *to, pdvi_gpu *from_gpu,
                             const void *from, size_t bytes);
 
-/* Makes `waiter`'s later work follow `awaited`'s so far. Each stream is of the GPU named with it, and
- * any context may be current. */
+/* Makes `waiter`'s later work follow `awaited`'s so far. Each stream is of the GPU named with it,
+ * and any context may be current. After an error the order still holds, since the host has waited.
+ */
 pdv_error *pdvi_streams_order(pdvi_gpu *waiter_gpu, CUstream waiter, pdvi_gpu *awaited_gpu,
                               CUstream awaited);
-
-/* Blocks until a stream's work so far is done or never will be. Like every wait of the back end it
- * polls, so that a stuck NCCL call is noticed. */
-pdv_error *pdvi_gpu_await_stream(pdvi_gpu *gpu, CUstream stream);
 
 #endif

@@ -33,8 +33,8 @@ static pdv_error *wait_until_at_most(pdv_executor *executor, int in_flight, pdv_
   return error;
 }
 
-pdv_error *pdvi_async_check_may_wait(const char *function) {
-  if (!pdvi_on_library_thread()) return NULL;
+pdv_error *pdvi_async_check_may_wait(const pdv_context *context, const char *function) {
+  if (!pdvi_on_library_thread()) return pdvi_context_check_process(context);
   return pdvi_error_located(PDV_FAILED_PRECONDITION, -1,
                             "%s: a kernel or callback cannot wait for an executor, which may be "
                             "waiting for it",
@@ -64,7 +64,7 @@ static pdv_error *keep_order(pdv_executor *executor, pdvi_job *job) {
   if (!atomic_load_explicit(&executor->mixed_routes, memory_order_relaxed)) return NULL;
   if (atomic_load(&executor->in_flight)) {
     if (!depends_on_order(job)) return NULL;
-    pdv_error *error = pdvi_async_check_may_wait(job->name);
+    pdv_error *error = pdvi_async_check_may_wait(executor->context, job->name);
     if (!error) error = pdvi_async_drain(executor, job->scope);
     if (error) return error;
   }
@@ -127,14 +127,14 @@ pdv_error *pdvi_async_await(pdv_executor *executor, pdv_scope *limit) {
 
 pdv_error *pdv_executor_wait(pdv_executor *executor, pdv_scope *limit) {
   if (!executor) return pdvi_null_argument(__func__, "executor");
-  pdv_error *error = pdvi_async_check_may_wait(__func__);
+  pdv_error *error = pdvi_async_check_may_wait(executor->context, __func__);
   if (!error) error = pdvi_async_await(executor, limit);
   return error ? pdvi_error_locate(error, __func__, NULL, -1) : pdvi_async_take_error(executor);
 }
 
 pdv_error *pdv_executor_flush(pdv_executor *executor, pdv_scope *limit) {
   if (!executor) return pdvi_null_argument(__func__, "executor");
-  pdv_error *error = pdvi_async_check_may_wait(__func__);
+  pdv_error *error = pdvi_async_check_may_wait(executor->context, __func__);
   if (!error) error = pdvi_async_drain(executor, limit);
   return error ? pdvi_error_locate(error, __func__, NULL, -1) : take_jobs_error(executor);
 }
@@ -150,8 +150,9 @@ void pdv_executor_cancel(pdv_executor *executor) {
 
 pdv_error *pdv_executor_close(pdv_executor *executor) {
   if (!executor) return NULL;
+  pdv_error *error = pdvi_context_check_process(executor->context);
+  if (error) return error;
   atomic_store(&executor->refuses_jobs, true);
-  pdv_error *error = NULL;
   if (!pdvi_on_library_thread()) {
     error = pdv_executor_wait(executor, NULL);
     pdvi_executor_stop(executor);

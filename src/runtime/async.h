@@ -13,7 +13,7 @@ void pdvi_async_retire(pdv_executor *executor, uint64_t ticket, pdv_error *error
 /* Blocks while the executor is at its limit. */
 void pdvi_async_throttle(pdv_executor *executor, pdv_scope *scope);
 
-pdv_error *pdvi_async_check_may_wait(const char *function);
+pdv_error *pdvi_async_check_may_wait(const pdv_context *context, const char *function);
 
 /* Blocks until nothing is in flight. Its error is `limit`'s, never a job's. */
 pdv_error *pdvi_async_drain(pdv_executor *executor, pdv_scope *limit);

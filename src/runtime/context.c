@@ -39,6 +39,7 @@ pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn 
   if (!context) return pdvi_out_of_memory();
   context->options = chosen;
   context->handler = handler;
+  context->fork_generation = pdvi_fork_generation();
   atomic_init(&context->refs, 1);
   pdvi_events_init(&context->events, &chosen);
   pthread_mutex_init(&context->lock, NULL);
@@ -67,7 +68,7 @@ pdv_device *pdvi_context_retain_host(pdv_context *context) {
 
 pdv_error *pdv_context_wait(pdv_context *context, pdv_scope *limit) {
   if (!context) return pdvi_null_argument(__func__, "context");
-  pdv_error *error = pdvi_async_check_may_wait(__func__);
+  pdv_error *error = pdvi_async_check_may_wait(context, __func__);
   if (error) return error;
   /* Errors are taken only once every wait has succeeded, so a deadline loses none. */
   for (pdv_executor *at = NULL; (at = pdvi_executor_next(context, at));)
@@ -105,8 +106,10 @@ static void release_devices(pdv_context *context) {
 
 pdv_error *pdv_context_close(pdv_context *context) {
   if (!context) return NULL;
+  pdv_error *error = pdvi_context_check_process(context);
+  if (error) return error;
   atomic_store(&context->closing, true);
-  pdv_error *error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
+  error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
   pthread_mutex_lock(&context->lock);
   atomic_store(&context->closed, true);
   pthread_mutex_unlock(&context->lock);

@@ -6,6 +6,7 @@
 #include <pardev/context.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/memory.h"
 #include "base/refs.h"
 #include "runtime/discovery.h"
@@ -23,6 +24,7 @@ struct pdv_context {
   pdv_device *host;    /* the first device; NULL once closed */
   atomic_bool closing; /* users' new ops are refused, while queued ones may still need anything */
   atomic_bool closed;
+  unsigned fork_generation;
   atomic_uint cache_generation; /* an executor that has not seen it tidies its queues */
   pdvi_registry registry;
   pdvi_events events;
@@ -60,6 +62,13 @@ pdv_device *pdvi_context_retain_host(pdv_context *context);
 
 static inline pdv_error *pdvi_context_closed_error(void) {
   return pdv_error_new(PDV_FAILED_PRECONDITION, "the context is closed");
+}
+
+/* In a forked child its threads are gone, and its locks may be held for good. */
+static inline pdv_error *pdvi_context_check_process(const pdv_context *context) {
+  if (context->fork_generation == pdvi_fork_generation()) return NULL;
+  return pdv_error_new(PDV_FAILED_PRECONDITION,
+                       "the context was made before a fork, and belongs to the parent process");
 }
 
 #endif

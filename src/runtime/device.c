@@ -241,8 +241,10 @@ static pdv_error *delist(pdv_context *context, pdv_device *device) {
 pdv_error *pdv_device_remove(pdv_device *device) {
   if (!device) return pdvi_null_argument(__func__, "device");
   pdv_context *context = device->context;
+  pdv_error *error = pdvi_context_check_process(context);
+  if (error) return error;
   pthread_mutex_lock(&context->lock);
-  pdv_error *error = delist(context, device);
+  error = delist(context, device);
   pthread_mutex_unlock(&context->lock);
   if (error) return pdvi_error_locate(error, __func__, device->short_name.text, -1);
   pdv_context_clear_caches(context); /* which closes the queues that hold the device */

@@ -137,6 +137,7 @@ pdv_error *pdvi_scope_check_open(const pdv_scope *scope) {
 
 pdv_error *pdvi_scope_check(const pdv_scope *scope) {
   pdv_error *error = pdvi_scope_check_open(scope);
+  if (!error) error = pdvi_context_check_process(scope->context);
   if (error || !atomic_load_explicit(&scope->context->closing, memory_order_relaxed)) return error;
   bool serves_queued_work = pdvi_thread_executor() && !scope->executor;
   return serves_queued_work && !atomic_load(&scope->context->closed) ? NULL

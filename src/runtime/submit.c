@@ -246,7 +246,7 @@ pdv_error *pdvi_job_run(pdvi_job *job, pdv_tensor **out_tensors, bool *out_met) 
   if (!error && executor) {
     /* Only running an unknown op tells its dtypes, which a pending handle must have. */
     if (job->op->role != PDVI_UNKNOWN_OP) return run_async(job, out_tensors);
-    error = pdvi_async_check_may_wait(job->name);
+    error = pdvi_async_check_may_wait(executor->context, job->name);
     if (!error) error = pdvi_async_drain(executor, job->scope);
   }
   if (!error) return run_sync(job, out_tensors, out_met);

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "base/wait.h"
 #include "runtime/buffer.h"
+#include "runtime/context.h"
 #include "runtime/scope.h"
 #include "runtime/variable.h"
 
@@ -165,7 +166,8 @@ pdv_error *pdv_tensor_wait(pdv_tensor *tensor, pdv_scope *limit) {
     if (in_watcher)
       return pdv_error_new(PDV_FAILED_PRECONDITION,
                            "a completion callback cannot wait for a pending tensor");
-    pdv_error *error = pdvi_scope_pause(limit, &waiter);
+    pdv_error *error = pdvi_context_check_process(tensor->device->context);
+    if (!error) error = pdvi_scope_pause(limit, &waiter);
     if (error) return error;
   }
   return pdv_error_retain(pdvi_tensor_poison(tensor));
