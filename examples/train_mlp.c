@@ -20,7 +20,7 @@
 #include "support/progress.h"
 
 enum { MODE_EAGER, MODE_ASYNC, MODE_RUN };
-enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, TEST_BATCH = 500 };
+enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, TEST_BATCH = 500, WARM_UP_STEPS = 3 };
 
 #define FIRST_LEARNING_RATE 1.5e-3
 #define LAST_LEARNING_RATE 1e-5
@@ -43,6 +43,8 @@ typedef struct trainer {
   pdv_executor *executor; /* in async mode alone */
   mlp model;
   pdv_tensor *loss; /* a variable: the last global batch's mean */
+
+  device_costs warm_costs; /* of the steps after the first few */
 
   /* The step in hand. */
   int64_t step; /* counts from 1 */
@@ -88,8 +90,9 @@ static void run_step(trainer *t, int mode) {
   pdv_scope *s = pdv_scope_open(t->parallel);
   pdv_scope_set_executor(s, t->executor);
   train_step(s, t);
-  /* Queuing further ahead would work too, but the memory in use would then depend on timing. */
-  if (t->executor) check(pdv_executor_wait(t->executor, NULL));
+  /* Queuing further ahead would work too, but the memory in use would then depend on timing.
+   * A flush waits for the replicas' threads, and not for their GPUs. */
+  if (t->executor) check(pdv_executor_flush(t->executor, NULL));
   check(pdv_scope_close(s)); /* releases every tensor that the step made */
 }
 
@@ -127,7 +130,9 @@ static void train(trainer *t, dataset *set, const options *o) {
     t->batch = dataset_batch(host, set, o->batch, done % epoch_steps);
     t->learning_rate = learning_rate_at(done, decay_steps);
     t->step = done + 1;
+    device_costs before = costs_so_far(t->parallel);
     run_step(t, o->mode);
+    if (t->step > WARM_UP_STEPS) add_costs_since(t->parallel, before, &t->warm_costs);
     check(pdv_scope_close(host));
     if (progress_is_due(&bar, t->step)) progress_show(&bar, t->step, last_loss(t));
   }
@@ -159,9 +164,11 @@ static void report(const trainer *t, const dataset *test_set, double seconds, bo
     char loss_text[32] = "null"; /* JSON has no NaN */
     if (isfinite(loss)) snprintf(loss_text, sizeof loss_text, "%.9g", loss);
     printf("{\"replicas\": %d, \"steps\": %" PRId64 ", \"loss\": %s, \"test_accuracy\": %.6g, "
-           "\"step_us\": %.1f, \"weights_hash\": \"%016" PRIx64 "\", \"replicas_identical\": %s}\n",
+           "\"step_us\": %.1f, \"weights_hash\": \"%016" PRIx64 "\", \"replicas_identical\": %s, "
+           "\"warm_allocations\": %" PRId64 ", \"warm_host_waits\": %" PRId64 "}\n",
            replicas, t->step, loss_text, accuracy, step_us, weights.hash,
-           weights.replicas_identical ? "true" : "false");
+           weights.replicas_identical ? "true" : "false", t->warm_costs.allocations,
+           t->warm_costs.host_waits);
   } else {
     printf("replicas       %d, %s\n", replicas,
            weights.replicas_identical ? "with identical weights" : "whose weights DIFFER");
@@ -224,6 +231,7 @@ int main(int argc, char **argv) {
 
   double start = clock_seconds();
   train(&t, &train_set, &o);
+  last_loss(&t); /* which waits for the GPUs */
   report(&t, &test_set, clock_seconds() - start, o.json);
 
   dataset_free(&test_set);

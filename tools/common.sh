@@ -47,3 +47,6 @@ configure_in() (
   cd "$1" || exit
   [[ build/config.ninja -nt $root/configure ]] || "$root/configure"
 ) >&2
+
+# build_in FOLDER TARGET...
+build_in() { configure_in "$1" && ninja -C "$1" "${@:2}" >&2; }

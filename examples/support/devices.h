@@ -15,4 +15,13 @@ pdv_context *create_context(int64_t cpus);
 /* `spec` if the context has a second CPU device; otherwise two replicas that share the first. */
 const char *two_or_more_cpus(pdv_context *context, const char *spec);
 
+/* What a step should stop doing once it is warm, summed over a parallel device's components. */
+typedef struct device_costs {
+  int64_t allocations;
+  int64_t host_waits;
+} device_costs;
+
+device_costs costs_so_far(const pdv_device *parallel);
+void add_costs_since(const pdv_device *parallel, device_costs before, device_costs *total);
+
 #endif

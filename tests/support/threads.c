@@ -45,13 +45,14 @@ pdv_error *join_thread(int thread) {
   return error;
 }
 
-static bool is_asleep(const char *id) {
+/* A real CUDA driver starts threads of its own, and keeps them. */
+static bool is_counted(const char *id, bool awake_only) {
   char line[512];
   snprintf(line, sizeof line, "/proc/self/task/%s/stat", id);
   FILE *file = fopen(line, "r");
   const char *name_end = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
   if (file) fclose(file);
-  return !name_end || name_end[2] == 'S';
+  return name_end && !strstr(line, "(cuda") && !(awake_only && name_end[2] == 'S');
 }
 
 static int count_others(bool awake_only) {
@@ -60,7 +61,7 @@ static int count_others(bool awake_only) {
   int count = 0;
   for (const struct dirent *entry; (entry = readdir(folder));) {
     long id = strtol(entry->d_name, NULL, 10);
-    count += id && id != gettid() && !(awake_only && is_asleep(entry->d_name));
+    count += id && id != gettid() && is_counted(entry->d_name, awake_only);
   }
   closedir(folder);
   return count;

@@ -20,6 +20,9 @@ static void print_devices(pdv_context *context) {
     const pdv_device *device = pdv_context_device(context, i);
     printf("%-48s %s\n", pdv_device_name(device), pdv_device_description(device));
   }
+  pdv_error *absence = pdv_context_find_device(context, "GPU:*", &(pdv_device *){NULL});
+  if (absence) puts(pdv_error_message(absence));
+  pdv_error_release(absence);
 }
 
 int devices_command(int argc, char **argv) {
