@@ -44,6 +44,10 @@ static pdv_error *await_handle(pdv_device *device, void *handle, pdv_scope *limi
 
 static void await(const pdvi_fence *fence) { await_handle(fence->device, fence->handle, NULL); }
 
+void pdvi_fence_await(const pdvi_fence *fence) {
+  if (fence) await(fence);
+}
+
 static pdv_error *error_of(pdv_device *device, void *passed) {
   return device->table.fence_error ? device->table.fence_error(device->state, passed) : NULL;
 }

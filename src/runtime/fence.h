@@ -17,6 +17,9 @@ static inline bool pdvi_device_has_fences(const pdv_device *device) {
  */
 pdv_error *pdvi_fence_wait(pdvi_queue *queue, const pdvi_fence *fence, bool reads);
 
+/* Blocks until `fence`, which may be NULL, has passed. */
+void pdvi_fence_await(const pdvi_fence *fence);
+
 /* Holds the queue back until other queues' uses that conflict with `access` are done. */
 pdv_error *pdvi_fence_before(pdvi_queue *queue, const pdv_tensor *tensor, pdvi_access access);
 
