@@ -12,6 +12,7 @@
 #define PARDEV_PARDEV_H
 
 #include <pardev/collective.h>
+#include <pardev/combine.h>
 #include <pardev/context.h>
 #include <pardev/cpu.h>
 #include <pardev/cuda.h>

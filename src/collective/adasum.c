@@ -1,19 +1,12 @@
-/* Adasum pairs a and b as (1 - a.b / 2a.a) a + (1 - a.b / 2b.b) b. Its factors are found one level
- * of the tree at a time. The levels below are computed again for each, so that no whole tensor of
- * partial results is ever stored. */
-#include <float.h>
-#include <math.h>
-
+/* Adasum's factors are found one level of the tree at a time. The levels below are computed again
+ * for each, so that no whole tensor of partial results is ever stored. */
 #include "base/error.h"
 #include "collective/rendezvous.h"
 #include "collective/tree.h"
 #include "runtime/executor.h"
 
-/* A dot product adds its blocks in order within each segment, and then the segments in order. They
- * depend on the length alone, and are what the members share out. */
-enum { MOST_SEGMENTS = 64 };
-
-typedef double segment_sums[MOST_SEGMENTS][3];
+/* Segments are what the members share out. */
+typedef double segment_sums[PDVI_MOST_SEGMENTS][3];
 
 static void add_segment(pdvi_tree *tree, pdvi_range elements, int first, int size, double sums[3]) {
   sums[0] = sums[1] = sums[2] = 0;
@@ -28,20 +21,12 @@ static void add_segment(pdvi_tree *tree, pdvi_range elements, int first, int siz
   }
 }
 
-static void set_factors(double factors[2], segment_sums sums, int segments) {
-  double total[3] = {0};
-  for (int segment = 0; segment < segments; segment++)
-    for (int i = 0; i < 3; i++) total[i] += sums[segment][i];
-  for (int half = 0; half < 2; half++)
-    factors[half] = total[1 + half] < sqrt(DBL_MIN) ? 1 : 1 - total[0] / (2 * total[1 + half]);
-}
-
 static void find_factors(pdvi_tree *tree, segment_sums *sums) {
   const pdvi_mover *mover = tree->mover;
   int size = mover->roll->size;
   int64_t count = pdvi_entry_item(mover->plan->leader, tree->item)->count;
-  int64_t blocks = (count + PDVI_DOT_BLOCK - 1) / PDVI_DOT_BLOCK;
-  int segments = blocks < MOST_SEGMENTS ? (int)blocks : MOST_SEGMENTS;
+  int64_t blocks = pdvi_dot_blocks(count);
+  int segments = pdvi_dot_segments(blocks);
   for (int half = 1; half < size && !tree->error; half *= 2) {
     int tasks = segments * ((size + half - 1) / (2 * half));
     for (int task = mover->share; task < tasks; task += mover->shares) {
@@ -55,7 +40,7 @@ static void find_factors(pdvi_tree *tree, segment_sums *sums) {
     }
     tree->error = pdvi_member_sync(mover->member, tree->error);
     for (int split = half; split < size; split += 2 * half)
-      set_factors(tree->factors[split], sums[split], segments);
+      pdvi_adasum_factors(sums[split], segments, tree->factors[split]);
   }
 }
 

@@ -4,6 +4,7 @@
 #include "collective/layout.h"
 #include "collective/move.h"
 #include "collective/named.h"
+#include "collective/siblings.h"
 #include "runtime/executor.h"
 
 static pdv_error *share_failure(const pdvi_member *member, const pdvi_plan *plan,
@@ -27,7 +28,9 @@ static pdv_error *take_part(const pdvi_member *member, const pdvi_roll *roll, co
       pdvi_move(&(pdvi_mover){member->executor, roll, plan, rank, roll->size, member});
   if (out_rows) pdvi_list_received(roll, rank, out_rows);
   /* Nobody leaves while a peer can still touch its buffers; staged inputs are not in them. */
-  return plan->all_staged ? error : share_failure(member, plan, error);
+  if (!plan->all_staged) error = share_failure(member, plan, error);
+  if (!plan->among_siblings || pdvi_entry_is_joined(pdvi_roll_at(roll, rank))) return error;
+  return pdvi_error_first(error, pdvi_siblings_follow(roll, rank, member->executor, true));
 }
 
 pdv_error *pdvi_make_call(const pdvi_member *member, pdvi_entry *entry, int64_t *out_rows) {

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "collective/blocking.h"
 #include "collective/named.h"
+#include "collective/siblings.h"
 #include "runtime/executor.h"
 #include "runtime/host_data.h"
 #include "runtime/scope.h"
@@ -56,7 +57,7 @@ pdv_error *pdv_collect_buffers(pdv_scope *scope, const pdv_collective *collectiv
   if (outside) return locate(&member, &chosen, pdvi_error_first(outside, error));
   pdvi_entry spare;
   pdvi_entry *entry = pdvi_entry_for(&member, &spare);
-  entry->annex = NULL;
+  pdvi_entry_clear(entry);
   if (!error) error = fill_with_buffers(&member, &chosen, buffers, count, entry);
   if (error) {
     error = error == scope->error ? error : locate(&member, &chosen, error);
@@ -113,7 +114,7 @@ static pdv_error *start(pdv_scope *scope, const char *name, const pdv_collective
   if (outside) return locate(&member, &chosen, pdvi_error_first(outside, error));
 
   pdvi_entry entry;
-  entry.annex = NULL;
+  pdvi_entry_clear(&entry);
   int held = 0;
   if (!error && !out_request) error = pdv_error_new(PDV_INVALID_ARGUMENT, "out_request is NULL");
   if (!error)
@@ -122,6 +123,8 @@ static pdv_error *start(pdv_scope *scope, const char *name, const pdv_collective
   while (inputs && !error && held < count &&
          !(error = add_tensor(&member, inputs[held], &entry, held)))
     held++;
+  if (!error) error = pdvi_siblings_before(&entry, member.executor);
+  if (!error) error = pdvi_siblings_offer(&entry, member.executor);
   if (error && error != scope->error) error = locate(&member, &chosen, error);
   error = pdvi_named_start(pdvi_assembly_of(scope->within), &member, name, &entry, chosen.out_rows,
                            error, out_request);

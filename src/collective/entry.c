@@ -44,6 +44,7 @@ static const char *unused_option(const pdv_collective *collective) {
   bool reduces = pdvi_kind_reduces(collective->kind);
   if (!reduces && collective->reduction != PDV_SUM) return "a reduction";
   if (!reduces && (collective->prescale != 1 || collective->postscale != 1)) return "a scale";
+  if (!reduces && collective->any_order) return "any_order";
   if (collective->kind != PDV_BROADCAST && collective->root) return "a root";
   if (collective->kind != PDV_ALLTOALL && collective->splits) return "splits";
   if (!pdvi_kind_gathers(collective->kind) && collective->out_rows) return "out_rows";
@@ -103,15 +104,15 @@ static pdv_error *add_annex(pdvi_entry *entry, const int64_t *splits, int size,
 
 pdv_error *pdvi_entry_begin(pdvi_entry *entry, const pdv_collective *collective, int item_count,
                             const pdvi_place_in_group *place, pdvi_recycler *records) {
-  entry->annex = NULL;
+  pdvi_entry_clear(entry);
   pdv_error *error = pdvi_check_collective(collective, item_count);
   if (error) return error;
   entry->kind = (uint8_t)collective->kind;
   entry->reduction = (uint8_t)collective->reduction;
   entry->is_weighted = collective->is_weighted;
   entry->mean_over_all = collective->mean_over_all;
+  entry->any_order = collective->any_order;
   entry->is_staged = !item_count;
-  entry->on_host = true;
   entry->has_buffers = false;
   entry->root = collective->kind == PDV_BROADCAST ? pdvi_rank_of_root(place, collective->root) : 0;
   entry->item_count = item_count;
@@ -193,6 +194,8 @@ pdv_error *pdvi_entry_add_tensor(pdvi_entry *entry, int index, pdv_tensor *in, p
   for (int axis = 0; axis < item->rank; axis++) item->dims[axis] = in->array.dims[axis];
   item->in = pdvi_span_of(in);
   item->out = (pdvi_span){.tensor = out};
+  if (!index) entry->handover = (pdvi_handover){.device = out->device};
+  if (entry->handover.device != in->device) entry->handover.device = NULL;
   entry->on_host &= pdvi_tensor_on_host(in) && pdvi_device_has_host_memory(out->device);
   pdv_error *error = check_item(entry, item, place->size);
   if (error || pdvi_kind_gathers(entry->kind)) return error;

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/recycler.h"
 #include "collective/group.h"
+#include "runtime/fence.h"
 
 /* They follow on from pdv_collective_kind. */
 enum { PDVI_BARRIER = PDV_ALLTOALL + 1, PDVI_JOIN, PDVI_KINDS };
@@ -37,12 +38,20 @@ typedef struct pdvi_annex {
 /* An input this small travels in the entry, which saves the barrier at the end of the call. */
 enum { PDVI_STAGED_BYTES = 216 };
 
+/* What a member whose tensors are not on the host hands over; see siblings.h. */
+typedef struct pdvi_handover {
+  pdv_device *device; /* of all its tensors; NULL if they are on several */
+  pdvi_fence *ready;
+  pdvi_fence *done; /* of its share, with a reference for each member that has not joined */
+} pdvi_handover;
+
 /* Laid out so that a peer reads two cache lines for a short vector. */
 typedef struct pdvi_entry {
   _Alignas(PDVI_CACHE_LINE) uint8_t kind;
   uint8_t reduction;
   bool is_weighted;
   bool mean_over_all;
+  bool any_order;
   bool is_staged;
   bool on_host;     /* every span of it */
   bool has_buffers; /* the user's, and not tensors */
@@ -53,7 +62,10 @@ typedef struct pdvi_entry {
   double weight;
   pdvi_annex *annex;
   pdvi_item item;
-  unsigned char staged[PDVI_STAGED_BYTES];
+  union {
+    unsigned char staged[PDVI_STAGED_BYTES];
+    pdvi_handover handover; /* unless `on_host` */
+  };
 } pdvi_entry;
 
 static inline pdvi_item *pdvi_entry_item(const pdvi_entry *entry, int index) {
@@ -62,6 +74,12 @@ static inline pdvi_item *pdvi_entry_item(const pdvi_entry *entry, int index) {
 
 static inline bool pdvi_entry_is_joined(const pdvi_entry *entry) {
   return entry->kind == PDVI_JOIN;
+}
+
+/* The device that all of the entry's tensors are on, if it is one that can have siblings. */
+static inline pdv_device *pdvi_entry_sibling(const pdvi_entry *entry) {
+  pdv_device *device = entry->on_host ? NULL : entry->handover.device;
+  return device && device->table.flags & PDV_DEVICE_SIBLINGS ? device : NULL;
 }
 
 static inline bool pdvi_kind_reduces(int kind) {
@@ -84,6 +102,12 @@ pdv_error *pdvi_check_item_dtype(const pdv_collective *collective, pdv_dtype dty
 /* Copies a user's struct and fills in its defaults. */
 pdv_error *pdvi_read_collective(const pdv_collective *given, pdv_collective *out_collective);
 
+/* Makes an entry one that can be released. */
+static inline void pdvi_entry_clear(pdvi_entry *entry) {
+  entry->annex = NULL;
+  entry->on_host = true;
+}
+
 /* An entry is begun, given each of its items, and released, also after an error. */
 pdv_error *pdvi_entry_begin(pdvi_entry *entry, const pdv_collective *collective, int item_count,
                             const pdvi_place_in_group *place, pdvi_recycler *records);
@@ -102,6 +126,7 @@ void pdvi_entry_set_joined(pdvi_entry *entry, uint32_t calls);
 
 static inline void pdvi_entry_release(pdvi_entry *entry) {
   if (entry->annex) pdvi_record_free(entry->annex);
+  if (!entry->on_host) pdvi_fence_release(entry->handover.ready);
 }
 
 #endif

@@ -4,6 +4,8 @@
 
 #include <pardev/collective.h>
 
+#include "collective/scalars.h"
+
 typedef enum pdvi_pairing {
   PDVI_PAIR_ADD,
   PDVI_PAIR_MUL,
@@ -29,8 +31,6 @@ typedef struct pdvi_lanes {
   void (*dots)(int64_t count, const void *x, const void *y, double sums[3]);
   void (*blend)(int64_t count, void *out, const void *x, const void *y, const double factors[2]);
 } pdvi_lanes;
-
-enum { PDVI_DOT_BLOCK = 512 };
 
 /* Users' buffers may lie at any address. */
 #define PDVI_UNALIGNED __attribute__((aligned(1)))

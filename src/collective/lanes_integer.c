@@ -2,10 +2,7 @@
 #include <string.h>
 
 #include "collective/lanes.h"
-#include "ops/casts.h"
 #include "ops/integer_formulas.h"
-
-__extension__ typedef __int128 exact;
 
 /* clang-format off */
 #define INTEGER_DTYPES(X)                                                               \
@@ -16,19 +13,8 @@ __extension__ typedef __int128 exact;
 #define ANY(id, type) typedef type any_##type PDVI_UNALIGNED;
 INTEGER_DTYPES(ANY)
 
-static bool is_signed(pdv_dtype dtype) { return PDV_DTYPE_BIT(dtype) & PDV_SIGNED_DTYPES; }
-
-static uint64_t most_of(pdv_dtype dtype) {
-  return UINT64_MAX >> (64 - 8 * pdv_dtype_size(dtype) + is_signed(dtype));
-}
-
-static exact widen(pdv_dtype dtype, uint64_t lane) {
-  return is_signed(dtype) ? (exact)(int64_t)lane : (exact)lane;
-}
-
-static uint64_t saturate(pdv_dtype dtype, double value) {
-  return is_signed(dtype) ? (uint64_t)pdvi_saturate_signed(value, (int64_t)most_of(dtype))
-                          : pdvi_saturate_unsigned(value, most_of(dtype));
+static pdvi_integer_type type_of(pdv_dtype dtype) {
+  return pdvi_integer_type_of(dtype, pdv_dtype_size(dtype));
 }
 
 #define PAIR(formula, sign, signed_lanes)                                                  \
@@ -57,8 +43,9 @@ static void load(int64_t count, void *out, pdv_dtype dtype, const void *x, doubl
   default:
     for (int64_t i = 0; i < count; i++) lanes[i] = ((const uint8_t *)x)[i] != 0;
   }
+  pdvi_integer_type integer = type_of(dtype);
   for (int64_t i = 0; scale != 1 && i < count; i++)
-    lanes[i] = saturate(dtype, (double)widen(dtype, lanes[i]) * scale);
+    lanes[i] = pdvi_lane_scale(integer, lanes[i], scale);
 }
 
 /* A sum wraps in its own dtype before it is scaled. */
@@ -66,12 +53,13 @@ static void store(int64_t count, void *out, void *also, pdv_dtype dtype, const v
                   double scale, double divisor) {
   (void)divisor;
   const any_uint64_t *lanes = x;
+  pdvi_integer_type integer = type_of(dtype);
   switch (dtype == PDV_BOOL ? PDV_UINT8 : dtype) {
-#define STORE(id, type)                                                                        \
-  case id:                                                                                     \
-    for (int64_t i = 0; scale == 1 && i < count; i++) ((any_##type *)out)[i] = (type)lanes[i]; \
-    for (int64_t i = 0; scale != 1 && i < count; i++)                                          \
-      ((any_##type *)out)[i] = (type)saturate(dtype, (double)(type)lanes[i] * scale);          \
+#define STORE(id, type)                                                                         \
+  case id:                                                                                      \
+    for (int64_t i = 0; scale == 1 && i < count; i++) ((any_##type *)out)[i] = (type)lanes[i];  \
+    for (int64_t i = 0; scale != 1 && i < count; i++)                                           \
+      ((any_##type *)out)[i] = (type)pdvi_lane_scale(integer, (uint64_t)(type)lanes[i], scale); \
     break;
     INTEGER_DTYPES(STORE)
   default: break;
@@ -97,37 +85,33 @@ enum { BATCH = 256 };
 static void pair_exact(int64_t count, void *out, void *also, const void *x, const void *y) {
   (void)also; /* no dtype is native, so these lanes never go straight to an output */
   for (int64_t i = 0; i < count; i++)
-    ((exact *)out)[i] = ((const exact *)x)[i] + ((const exact *)y)[i];
+    ((pdvi_exact *)out)[i] = ((const pdvi_exact *)x)[i] + ((const pdvi_exact *)y)[i];
 }
 
 static void load_exact(int64_t count, void *out, pdv_dtype dtype, const void *x, double scale) {
   uint64_t lanes[BATCH];
+  pdvi_integer_type integer = type_of(dtype);
   for (int64_t done = 0; done < count; done += BATCH) {
     int64_t now = count - done < BATCH ? count - done : BATCH;
     load(now, lanes, dtype, (const char *)x + (size_t)done * pdv_dtype_size(dtype), scale);
-    for (int64_t i = 0; i < now; i++) ((exact *)out)[done + i] = widen(dtype, lanes[i]);
+    for (int64_t i = 0; i < now; i++)
+      ((pdvi_exact *)out)[done + i] = pdvi_lane_widen(integer, lanes[i]);
   }
-}
-
-static uint64_t exact_mean(pdv_dtype dtype, exact sum, double scale, int64_t divisor) {
-  if (scale != 1) sum = (exact)fmax(-0x1p126, fmin((double)sum * scale, 0x1p126));
-  exact mean = sum == (int64_t)sum ? (int64_t)sum / divisor : sum / divisor;
-  exact most = most_of(dtype);
-  exact least = is_signed(dtype) ? -most - 1 : 0;
-  return (uint64_t)(mean > most ? most : mean < least ? least : mean);
 }
 
 static void store_exact(int64_t count, void *out, void *also, pdv_dtype dtype, const void *x,
                         double scale, double divisor) {
   uint64_t lanes[BATCH];
+  pdvi_integer_type integer = type_of(dtype);
   for (int64_t done = 0; done < count; done += BATCH) {
     int64_t now = count - done < BATCH ? count - done : BATCH;
     for (int64_t i = 0; i < now; i++)
-      lanes[i] = exact_mean(dtype, ((const exact *)x)[done + i], scale, (int64_t)divisor);
+      lanes[i] =
+          pdvi_exact_mean(integer, ((const pdvi_exact *)x)[done + i], scale, (int64_t)divisor);
     size_t offset = (size_t)done * pdv_dtype_size(dtype);
     store(now, (char *)out + offset, also ? (char *)also + offset : NULL, dtype, lanes, 1, 1);
   }
 }
 
 const pdvi_lanes pdvi_exact_lanes = {
-    .size = sizeof(exact), .pair = {pair_exact}, .load = load_exact, .store = store_exact};
+    .size = sizeof(pdvi_exact), .pair = {pair_exact}, .load = load_exact, .store = store_exact};

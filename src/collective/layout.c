@@ -1,5 +1,23 @@
 #include "collective/layout.h"
 
+/* Slices are whole blocks of this many elements, so that no two write one line. */
+enum { BLOCK = 64 };
+
+static int64_t blocks_in(const pdvi_item *item) { return (item->count + BLOCK - 1) / BLOCK; }
+
+pdvi_slice pdvi_slice_of(const pdvi_entry *leader, int share, int shares) {
+  int64_t total = 0;
+  for (int i = 0; i < leader->item_count; i++) total += blocks_in(pdvi_entry_item(leader, i));
+  pdvi_range blocks = pdvi_share_of(total, share, shares);
+  return (pdvi_slice){{blocks.first * BLOCK, blocks.count * BLOCK}};
+}
+
+pdvi_range pdvi_slice_next(pdvi_slice *slice, const pdvi_item *item) {
+  pdvi_range elements = pdvi_overlap_of(slice->elements, (pdvi_range){0, item->count});
+  slice->elements.first -= blocks_in(item) * BLOCK;
+  return elements;
+}
+
 pdvi_range pdvi_rows_sent(const pdvi_roll *roll, int from, int to, int item) {
   const pdvi_entry *entry = pdvi_roll_at(roll, from);
   if (pdvi_entry_is_joined(entry)) return (pdvi_range){0, 0};

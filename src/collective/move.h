@@ -17,6 +17,12 @@ typedef struct pdvi_mover {
 
 pdv_error *pdvi_move(const pdvi_mover *mover);
 
+typedef pdv_error *pdvi_copy_fn(void *arg, pdvi_span to, size_t to_offset, pdvi_span from,
+                                size_t from_offset, size_t bytes);
+
+/* For a kind that does not reduce, makes the copies that fill one member's outputs. */
+pdv_error *pdvi_fill_outputs(const pdvi_mover *mover, int to, pdvi_copy_fn *copy, void *arg);
+
 /* For a kind that gathers, gives that member's output tensors their shape and memory. */
 pdv_error *pdvi_allocate_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor);
 

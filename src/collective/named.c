@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "collective/layout.h"
-#include "collective/move.h"
+#include "collective/siblings.h"
 #include "runtime/executor.h"
 #include "runtime/scope.h"
 
@@ -194,7 +194,8 @@ static void commit(named_call *call, pdv_executor *executor) {
     return;
   }
   atomic_store(&call->circle->named_at, pdvi_now());
-  call->shares = call->plan.leader->reduction == PDV_ADASUM ? 1 : roll->size;
+  call->shares =
+      call->plan.leader->reduction == PDV_ADASUM && !call->plan.among_siblings ? 1 : roll->size;
   atomic_store(&call->shares_left, call->shares);
   atomic_store(&call->stage, MOVING);
   pdvi_wake(&call->stage);
@@ -224,7 +225,7 @@ static bool is_missing(const void *call, int rank) {
 static void open_request(named_call *call, const pdvi_member *member, const pdvi_entry *entry,
                          int64_t *out_rows) {
   pdv_request *request = &call->requests[member->place.rank];
-  memcpy(&request->entry, entry, offsetof(pdvi_entry, staged));
+  memcpy(&request->entry, entry, offsetof(pdvi_entry, handover) + sizeof entry->handover);
   request->call = call;
   request->is_open = true;
   request->member = *member;
@@ -332,6 +333,18 @@ void pdvi_named_entry_release(pdvi_entry *entry, int count) {
   pdvi_entry_release(entry);
 }
 
+/* The shares of a call among siblings are only queued when it ends. */
+static pdv_error *follow_shares(const pdv_request *request) {
+  const named_call *call = request->call;
+  const pdvi_member *member = &request->member;
+  if (!call->shares || !call->plan.among_siblings) return NULL;
+  pdv_error *error = pdvi_siblings_follow(&call->roll, member->place.rank, member->executor, false);
+  error = pdvi_error_first(error, pdvi_siblings_after(&request->entry, member->executor));
+  if (!error) return NULL;
+  return pdvi_error_locate(error, pdvi_format_label(&request->patience.label).text, NULL,
+                           member->place.replica);
+}
+
 pdv_error *pdv_request_finish(pdv_request *request, pdv_tensor **out_tensors) {
   if (!request) return pdvi_null_argument(__func__, "request");
   named_call *call = request->call;
@@ -344,7 +357,7 @@ pdv_error *pdv_request_finish(pdv_request *request, pdv_tensor **out_tensors) {
     if (atomic_load(&call->stage) == ENDED) break;
     pdvi_waiter_pause(&waiter, waiter.stage == PDVI_SLEEPING ? watch(request) : PDVI_NEVER);
   }
-  pdv_error *error = pdv_error_retain(call->error);
+  pdv_error *error = pdvi_error_first(pdv_error_retain(call->error), follow_shares(request));
   pdvi_entry *entry = &request->entry;
   for (int i = 0; out_tensors && !entry->has_buffers && i < entry->item_count; i++) {
     pdv_tensor *result = pdvi_entry_item(entry, i)->out.tensor;

@@ -6,6 +6,7 @@
 #include "collective/blocking.h"
 #include "collective/messages.h"
 #include "collective/register.h"
+#include "collective/siblings.h"
 #include "runtime/buffer.h"
 #include "runtime/executor.h"
 #include "runtime/transfer.h"
@@ -38,7 +39,8 @@ static int read_attrs(const pdv_call *call, pdv_collective *out_collective) {
                        .mean_over_all = pdv_call_int(call, "mean_over_all", false),
                        .is_weighted = is_weighted,
                        .prescale = pdv_call_float(call, "prescale", 1),
-                       .postscale = pdv_call_float(call, "postscale", 1)};
+                       .postscale = pdv_call_float(call, "postscale", 1),
+                       .any_order = pdv_call_int(call, "any_order", false)};
   return count;
 }
 
@@ -126,6 +128,8 @@ static pdv_error *make_call(pdv_call *call, const pdvi_member *member,
   for (int i = 0; !error && i < count; i++)
     error = pdvi_entry_add_tensor(entry, i, call->tensors[i], pdvi_call_outputs(call)[i],
                                   &member->place, call->executor);
+  /* A kind that gathers has no outputs to offer until the members have met. */
+  if (!error && !pdvi_kind_gathers(entry->kind)) error = pdvi_siblings_offer(entry, call->executor);
   if (!error) {
     pdvi_job_note_met(call->job);
     error = pdvi_make_call(member, entry, collective->out_rows);
@@ -179,14 +183,14 @@ static pdv_error *run_join(pdv_call *call) {
 
 /* Each op takes a run of these. */
 static const pdv_attr_def attrs[] = {
-    {"collective", PDV_ATTR_TEXT, true},    {"root", PDV_ATTR_INT, false},
-    {"group", PDV_ATTR_INT, false},         {"reduce", PDV_ATTR_TEXT, false},
-    {"prescale", PDV_ATTR_FLOAT, false},    {"postscale", PDV_ATTR_FLOAT, false},
-    {"mean_over_all", PDV_ATTR_BOOL, false}};
-#define ALL_ATTRS .attrs = attrs, .attr_count = 7
+    {"collective", PDV_ATTR_TEXT, true},     {"root", PDV_ATTR_INT, false},
+    {"group", PDV_ATTR_INT, false},          {"reduce", PDV_ATTR_TEXT, false},
+    {"prescale", PDV_ATTR_FLOAT, false},     {"postscale", PDV_ATTR_FLOAT, false},
+    {"mean_over_all", PDV_ATTR_BOOL, false}, {"any_order", PDV_ATTR_BOOL, false}};
+#define ALL_ATTRS .attrs = attrs, .attr_count = 8
 #define ROOT_ATTRS .attrs = attrs + 1, .attr_count = 2
 #define GROUP_ATTR .attrs = attrs + 2, .attr_count = 1
-#define REDUCE_ATTRS .attrs = attrs + 2, .attr_count = 5
+#define REDUCE_ATTRS .attrs = attrs + 2, .attr_count = 6
 #define ONE_TENSOR .min_inputs = 1, .output_count = 1
 
 static const pdv_op_def ops[] = {

@@ -3,11 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include <pardev/combine.h>
+
 #include "base/error.h"
 #include "base/text.h"
 
 typedef struct difference {
-  enum { NONE, KIND, COUNT, DTYPE, SHAPE, PRESCALE, POSTSCALE, REDUCTION, ROOT } in;
+  enum { NONE, KIND, COUNT, DTYPE, SHAPE, PRESCALE, POSTSCALE, REDUCTION, ORDER, ROOT } in;
   int item;
 } difference;
 
@@ -43,6 +45,7 @@ static difference compare(const pdvi_entry *a, const pdvi_entry *b) {
   if (a->reduction != b->reduction || a->is_weighted != b->is_weighted ||
       a->mean_over_all != b->mean_over_all)
     return (difference){REDUCTION, 0};
+  if (a->any_order != b->any_order) return (difference){ORDER, 0};
   return (difference){a->root != b->root ? ROOT : NONE, 0};
 }
 
@@ -59,6 +62,7 @@ static void describe(pdvi_text *text, const pdvi_roll *roll, int rank, differenc
     break;
   case PRESCALE: pdvi_text_add(text, "prescale %.17g", entry->prescale); break;
   case POSTSCALE: pdvi_text_add(text, "postscale %.17g", entry->postscale); break;
+  case ORDER: pdvi_text_add(text, "any_order %s", entry->any_order ? "true" : "false"); break;
   case ROOT: pdvi_text_add(text, "root %d", pdvi_roll_replica(roll, entry->root)); break;
   default:
     pdvi_text_add(text, "reduction %s%s%s", entry->is_weighted ? "weighted " : "",
@@ -105,6 +109,19 @@ static pdv_error *check_has_source(const pdvi_roll *roll, const pdvi_plan *plan,
                             pdvi_format_label(label).text, root);
 }
 
+static bool is_among_siblings(const pdvi_roll *roll, const pdvi_entry *leader) {
+  const pdv_device *first = pdvi_entry_sibling(leader);
+  if (!first || roll->size > PDV_MAX_OPERANDS) return false;
+  for (int rank = 0; rank < roll->size; rank++) {
+    const pdvi_entry *entry = pdvi_roll_at(roll, rank);
+    if (pdvi_entry_is_joined(entry)) continue;
+    const pdv_device *device = pdvi_entry_sibling(entry);
+    if (!device || !pdvi_devices_are_siblings(first, device)) return false;
+    if (pdvi_kind_reduces(entry->kind) && !device->table.combine) return false;
+  }
+  return true;
+}
+
 pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler *records,
                           pdvi_plan *out_plan) {
   pdvi_plan plan = {.all_staged = true, .all_on_host = true};
@@ -125,6 +142,7 @@ pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler
     plan.any_buffers |= entry->has_buffers;
     plan.any_tensors |= !entry->has_buffers;
   }
+  plan.among_siblings = !plan.all_on_host && is_among_siblings(roll, plan.leader);
   *out_plan = plan;
   if (!plan.leader) return NULL;
   label.op = pdvi_kind_name(plan.leader->kind);

@@ -41,6 +41,7 @@ typedef struct pdvi_plan {
   int busiest;              /* if all have joined, the rank that made the most calls */
   bool all_staged;
   bool all_on_host;
+  bool among_siblings; /* see siblings.h */
   bool any_buffers;
   bool any_tensors;
 } pdvi_plan;

@@ -100,7 +100,7 @@ static void store(int64_t count, void *out, void *also, pdv_dtype dtype, const v
 
 /* The lanes are written out, so that the order of the additions is the same at any vector width. */
 static void dot_block(int64_t count, const any_real *x, const any_real *y, double sums[3]) {
-  enum { LANES = 8 };
+  enum { LANES = PDVI_DOT_LANES };
   double xy[LANES] = {0};
   double xx[LANES] = {0};
   double yy[LANES] = {0};

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/error.h"
-#include "runtime/executor.h"
 #include "runtime/fence.h"
 #include "runtime/transfer.h"
 
@@ -43,13 +41,5 @@ pdv_error *pdvi_span_copy(pdv_executor *executor, pdvi_span to, size_t to_offset
     return pdvi_span_read(executor, (char *)to.host + to_offset, from, from_offset, bytes);
   if (pdvi_span_on_host(from))
     return pdvi_span_write(executor, to, to_offset, (const char *)from.host + from_offset, bytes);
-  char *staging = pdvi_bytes_new(executor->records, PDVI_DEVICE_CHUNK);
-  pdv_error *error = staging ? NULL : pdvi_out_of_memory();
-  for (size_t done = 0; !error && done < bytes; done += PDVI_DEVICE_CHUNK) {
-    size_t now = bytes - done < PDVI_DEVICE_CHUNK ? bytes - done : PDVI_DEVICE_CHUNK;
-    error = pdvi_span_read(executor, staging, from, from_offset + done, now);
-    if (!error) error = pdvi_span_write(executor, to, to_offset + done, staging, now);
-  }
-  pdvi_bytes_free(staging);
-  return error;
+  return pdvi_copy_range(executor, to.tensor, to_offset, from.tensor, from_offset, bytes);
 }

@@ -1,5 +1,5 @@
-/* Reading and writing a peer's elements, wherever they are. All three block until they are there.
- */
+/* Reading and writing a peer's elements, wherever they are. When one of these returns, the bytes
+ * are there, or their tensor has the fence after which they will be. */
 #ifndef PDVI_COLLECTIVE_SPAN_H
 #define PDVI_COLLECTIVE_SPAN_H
 

@@ -47,12 +47,9 @@ static double total_weight(const pdvi_roll *roll, int first, int size, bool in_f
   return in_float32 ? (float)total : total;
 }
 
-static double divisor_for(const pdvi_tree *tree) {
-  const pdvi_roll *roll = tree->mover->roll;
-  const pdvi_plan *plan = tree->mover->plan;
+double pdvi_divisor(const pdvi_roll *roll, const pdvi_plan *plan, pdv_dtype dtype) {
   if (plan->leader->reduction != PDV_MEAN) return 1;
-  if (plan->leader->is_weighted)
-    return total_weight(roll, 0, roll->size, tree->lanes->native == PDV_FLOAT32);
+  if (plan->leader->is_weighted) return total_weight(roll, 0, roll->size, dtype != PDV_FLOAT64);
   return plan->leader->mean_over_all ? roll->size : plan->active;
 }
 
@@ -65,7 +62,7 @@ void pdvi_tree_select(pdvi_tree *tree, int item) {
   tree->element_size = pdv_dtype_size(tree->dtype);
   tree->lanes = lanes_for(tree->dtype, leader->reduction);
   tree->pair = tree->lanes->pair[pairings[leader->reduction]];
-  tree->divisor = divisor_for(tree);
+  tree->divisor = pdvi_divisor(tree->mover->roll, tree->mover->plan, tree->dtype);
   tree->chunk_length = (int64_t)(tree->buffer_bytes >> __builtin_ctzl(tree->lanes->size));
 }
 

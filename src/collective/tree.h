@@ -37,6 +37,9 @@ pdv_error *pdvi_tree_close(pdvi_tree *tree);
 
 void pdvi_tree_select(pdvi_tree *tree, int item);
 
+/* What the tree's result is divided by. */
+double pdvi_divisor(const pdvi_roll *roll, const pdvi_plan *plan, pdv_dtype dtype);
+
 /* Carrying the odd one up at every level is the same as splitting here. */
 static inline int pdvi_left_size(int size) { return 1 << (31 - __builtin_clz((unsigned)size - 1)); }
 

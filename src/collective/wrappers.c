@@ -104,6 +104,7 @@ static void add_options(attr_list *list, const pdv_collective *collective) {
   if (collective->prescale != 1) add(list, "prescale", PDV_ATTR_FLOAT)->f = collective->prescale;
   if (collective->postscale != 1) add(list, "postscale", PDV_ATTR_FLOAT)->f = collective->postscale;
   if (collective->mean_over_all) add(list, "mean_over_all", PDV_ATTR_BOOL)->i = true;
+  if (collective->any_order) add(list, "any_order", PDV_ATTR_BOOL)->i = true;
 }
 
 /* The inputs with the weight after them, or NULL once the scope has failed. */
