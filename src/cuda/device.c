@@ -124,8 +124,7 @@ static bool await_fence(void *state, void *fence, double seconds) {
 
 static pdv_error *fence_error(void *state, void *fence) {
   pdv_error *error = pdvi_gpu_failure(gpu_of(state));
-  if (error) return error;
-  return pdvi_error_first(pdvi_nccl_take_error(gpu_of(state)), pdvi_alarm_take_error(fence));
+  return error ? error : pdvi_alarm_take_error(fence);
 }
 
 static void free_fence(void *state, void *fence) {

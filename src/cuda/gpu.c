@@ -1,7 +1,6 @@
 #include "cuda/gpu.h"
 
 #include "base/wait.h"
-#include "cuda/collective/combine.h"
 
 static pthread_rwlock_t launch_lock = PTHREAD_RWLOCK_INITIALIZER;
 
@@ -53,7 +52,7 @@ bool pdvi_gpu_enter_to_release(pdvi_gpu *gpu) {
   return false;
 }
 
-/* The driver's own waits would either burn a core or block where a stuck NCCL call cannot be seen.
+/* The driver's own waits would either burn a core or block with no deadline.
  * A sleep lasts a fraction of the wait so far, so it adds at most that much to it. */
 enum { SLEEP_FRACTION = 16 };
 #define LONGEST_SLEEP (PDVI_SECOND / 1000)
@@ -69,7 +68,6 @@ static bool poll(pdvi_gpu *gpu, CUevent event, CUstream stream, int64_t deadline
       continue;
     }
     int64_t now = pdvi_now();
-    if (waiter.stage == PDVI_SLEEPING) pdvi_nccl_watch(gpu->machine);
     if (now >= deadline) return false;
     pdvi_waiter_pause(&waiter,
                       now + pdvi_sooner((now - waiter.started) / SLEEP_FRACTION, LONGEST_SLEEP));
