@@ -44,14 +44,17 @@ template <int OPERANDS> struct spot {
   int length;
 };
 
-/* A thread's quads lie a block apart, so that each load of a warp covers one stretch of memory.
- * False if it has none. */
+/* A thread's quads lie a block apart, so that each load of a warp covers one stretch of memory. */
+template <int QUADS> PDVI_INLINE int64_t quad_number(int q) {
+  return (int64_t)blockIdx.x * QUADS * blockDim.x + (q * blockDim.x + threadIdx.x);
+}
+
+/* False if the thread has none. */
 template <int QUADS, int OPERANDS>
 PDVI_INLINE bool find_spots(const pdvi_tiling &tiling, spot<OPERANDS> (&spots)[QUADS]) {
-  int64_t first = (int64_t)blockIdx.x * QUADS * blockDim.x + threadIdx.x;
-  if (first >= tiling.quad_count) return false;
+  if (quad_number<QUADS>(0) >= tiling.quad_count) return false;
   UNROLLED(q, QUADS) {
-    int64_t number = first + q * blockDim.x;
+    int64_t number = quad_number<QUADS>(q);
     int64_t row = 0;
     int64_t column = number * PDVI_QUAD;
     spots[q] = {};

@@ -8,8 +8,7 @@ KERNEL pdvi_fill(const pdvi_fill_args args) {
   quad<uint64_t> values = {{bits, bits, bits, bits}};
 #pragma unroll 1
   for (int q = 0; q < PDVI_FILL_QUADS; q++) {
-    int64_t at =
-        (((int64_t)blockIdx.x * PDVI_FILL_QUADS + q) * blockDim.x + threadIdx.x) * PDVI_QUAD;
+    int64_t at = quad_number<PDVI_FILL_QUADS>(q) * PDVI_QUAD;
     if (at >= args.count) return;
     store_quad(args.out, at, 1, quad_length(args.count - at), values);
   }

@@ -6,7 +6,20 @@
 #include "cuda/ops/launch.h"
 #include "ops/integer_formulas.h"
 
-static pdv_error *launch_map(pdv_call *call, pdv_dtype dtype, const pdvi_map_args *args) {
+static bool is_aligned(pdvi_operand operand) {
+  return ((uintptr_t)operand.data & (PDVI_QUAD * operand.size - 1)) == 0;
+}
+
+static int64_t count_dense_quads(const pdvi_map_args *args) {
+  const pdvi_walk_axis *row = &args->tiling.row;
+  if (args->tiling.rows.rank > 0 || !is_aligned(args->out)) return 0;
+  if (row->strides[0] != 0 && !is_aligned(args->x)) return 0;
+  if (row->strides[1] != 0 && !is_aligned(args->y)) return 0;
+  return row->length / PDVI_QUAD;
+}
+
+static pdv_error *launch_map(pdv_call *call, pdv_dtype dtype, pdvi_map_args *args) {
+  args->dense_quads = count_dense_quads(args);
   pdv_dtype arithmetic = pdvi_arithmetic_dtype(dtype);
   if (arithmetic == PDV_FLOAT32)
     return pdvi_launch_tiling(call, pdvi_map_image, "pdvi_map_floats", &args->tiling,

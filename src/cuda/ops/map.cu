@@ -61,31 +61,49 @@ PDVI_INLINE void apply(const pdvi_map_args &args, const spot<OPERANDS> (&spots)[
   }
 }
 
-template <typename T, int QUADS, int SIZES> PDVI_INLINE void map(const pdvi_map_args &args) {
-  if (args.changes_variable && pdv_cuda_is_stopped(args.alarm)) return;
-  spot<OPERANDS> spots[QUADS];
-  if (!find_spots(args.tiling, spots)) return;
-  const int64_t *steps = args.tiling.row.strides;
-  quad<T> x[QUADS];
-  quad<T> y[QUADS];
+/* Calls load(an empty packed quad, operand, its number, q) for all quads, and then unpacks them. */
+template <int SIZES, typename T, int QUADS, typename F>
+PDVI_INLINE void load_operands(const pdvi_map_args &args, quad<T> (&x)[QUADS], quad<T> (&y)[QUADS],
+                               F load) {
   with_size<SIZES>(args.x.size, [&](auto empty) {
-    typedef decltype(empty) P;
-    P packed_x[QUADS];
-    P packed_y[QUADS] = {};
-    UNROLLED(q, QUADS) {
-      packed_x[q] = P::load(args.x, spots[q].offsets[X], steps[X], spots[q].length);
-      if (args.y.data)
-        packed_y[q] = P::load(args.y, spots[q].offsets[Y], steps[Y], spots[q].length);
-    }
+    decltype(empty) packed_x[QUADS];
+    decltype(empty) packed_y[QUADS] = {};
+    UNROLLED(q, QUADS) packed_x[q] = load(empty, args.x, X, q);
+    if (args.y.data) UNROLLED(q, QUADS) packed_y[q] = load(empty, args.y, Y, q);
     UNROLLED(q, QUADS) {
       x[q] = packed_x[q].template unpack<T>(args.x.dtype);
       y[q] = packed_y[q].template unpack<T>(args.x.dtype);
     }
   });
+}
+
+/* Finding and checking each quad takes longer than memory takes to move a 16-bit one, so floats
+ * have a way around that. */
+template <typename T, int QUADS, int SIZES> PDVI_INLINE void map(const pdvi_map_args &args) {
+  if (args.changes_variable && pdv_cuda_is_stopped(args.alarm)) return;
+  const int64_t *steps = args.tiling.row.strides;
+  bool is_dense = sizeof(T) == sizeof(float) && quad_number<QUADS>(QUADS - 1) < args.dense_quads;
+  spot<OPERANDS> spots[QUADS] = {};
+  quad<T> x[QUADS];
+  quad<T> y[QUADS];
+  if (is_dense) {
+    load_operands<SIZES>(args, x, y, [&](auto empty, const pdvi_operand &operand, int i, int q) {
+      return empty.load_dense(operand, quad_number<QUADS>(q) * PDVI_QUAD, steps[i] == 0);
+    });
+  } else {
+    if (!find_spots(args.tiling, spots)) return;
+    load_operands<SIZES>(args, x, y, [&](auto empty, const pdvi_operand &operand, int i, int q) {
+      return empty.load(operand, spots[q].offsets[i], steps[i], spots[q].length);
+    });
+  }
   apply(args, spots, x, y);
   with_size<SIZES | sizeof(bool)>(args.out.size, [&](auto empty) {
     UNROLLED(q, QUADS) {
-      decltype(empty)::pack(args.out.dtype, x[q]).store(args.out, spots[q].out, 1, spots[q].length);
+      auto results = empty.pack(args.out.dtype, x[q]);
+      if (is_dense)
+        empty.vector_at(args.out, quad_number<QUADS>(q) * PDVI_QUAD) = results;
+      else
+        results.store(args.out, spots[q].out, 1, spots[q].length);
     }
   });
 }

@@ -15,6 +15,7 @@ typedef struct pdvi_map_args {
   pdvi_formula formula;   /* with PDVI_FORMULA_COUNT, x is only converted */
   int32_t changes_variable;
   pdvi_tiling tiling;
+  int64_t dense_quads;  /* how many are whole, if each operand is aligned and dense or a scalar */
   pdv_cuda_alarm alarm; /* set for a variable, and for a partial formula of integers */
 } pdvi_map_args;
 

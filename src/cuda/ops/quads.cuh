@@ -42,10 +42,22 @@ template <int SIZE> struct alignas(SIZE < 4 ? 4 * SIZE : 16) packed {
     return length == PDVI_QUAD && step == 1 && (uintptr_t)first % alignof(packed) == 0;
   }
 
+  /* These two check nothing: the quad must be whole and aligned. */
+  PDVI_INLINE packed &vector_at(const pdvi_operand &x, int64_t at) {
+    return *(packed *)((bits *)x.data + at);
+  }
+
+  PDVI_INLINE packed load_dense(const pdvi_operand &x, int64_t at, bool is_scalar) {
+    if (!is_scalar) return vector_at(x, at);
+    packed repeated = {};
+    UNROLLED(i, PDVI_QUAD) repeated.put(i, *(const bits *)x.data);
+    return repeated;
+  }
+
   /* Elements beyond `length` are not read, and mean nothing. */
   PDVI_INLINE packed load(const pdvi_operand &x, int64_t at, int64_t step, int length) {
     const bits *first = (const bits *)x.data + at;
-    if (is_vector(first, step, length)) return *(const packed *)first;
+    if (is_vector(first, step, length)) return vector_at(x, at);
     packed loaded = {};
     UNROLLED(i, PDVI_QUAD) {
       if (i < length) loaded.put(i, first[i * step]);
@@ -57,7 +69,7 @@ template <int SIZE> struct alignas(SIZE < 4 ? 4 * SIZE : 16) packed {
                                         int length) const {
     bits *first = (bits *)out.data + at;
     if (is_vector(first, step, length)) {
-      *(packed *)first = *this;
+      vector_at(out, at) = *this;
       return;
     }
     UNROLLED(i, PDVI_QUAD) {

@@ -116,6 +116,7 @@ struct chunk_share {
   int64_t first;    /* the offset of the thread's column at that position */
   int length;       /* of the chunk */
   int width;        /* of the column */
+  bool is_aligned;  /* whether each of its whole quads is */
   bool is_along;    /* whether quads lie along the axis */
 };
 
@@ -129,24 +130,29 @@ PDVI_INLINE chunk_share find_share(const pdvi_fold_args &args, const seat &at) {
   share.length = left < args.chunk_length ? (int)left : args.chunk_length;
   share.width = quad_length(split.inner - at.column * PDVI_QUAD);
   share.is_along = split.inner == 1;
+  uintptr_t address = (uintptr_t)args.x.data + share.first * args.x.size;
+  share.is_aligned = (address & (PDVI_QUAD * args.x.size - 1)) == 0 &&
+                     (share.is_along || split.inner % PDVI_QUAD == 0);
   return share;
 }
 
 /* Loads the quads at `start`, `start + stride` and so on, with `neutral` beyond the ends. */
-template <typename F, typename T>
+template <typename F, bool ARE_VECTORS, typename T>
 PDVI_INLINE void load_terms(const pdvi_fold_args &args, const chunk_share &share, int start,
                             int stride, T neutral, quad<T> (&terms)[F::BATCH]) {
   int lengths[F::BATCH];
   UNROLLED(q, F::BATCH) {
     int left = share.length - (start + q * stride);
-    lengths[q] = share.is_along || left <= 0 ? quad_length(left) : share.width;
+    lengths[q] = ARE_VECTORS                   ? PDVI_QUAD
+                 : share.is_along || left <= 0 ? quad_length(left)
+                                               : share.width;
   }
   with_size<F::SIZES>(args.x.size, [&](auto empty) {
     typedef decltype(empty) P;
     P loaded[F::BATCH];
     UNROLLED(q, F::BATCH) {
-      loaded[q] =
-          P::load(args.x, share.first + (start + q * stride) * args.split.inner, 1, lengths[q]);
+      int64_t at = share.first + (start + q * stride) * args.split.inner;
+      loaded[q] = ARE_VECTORS ? P::vector_at(args.x, at) : P::load(args.x, at, 1, lengths[q]);
     }
     UNROLLED(q, F::BATCH) UNROLLED(i, PDVI_QUAD) {
       int64_t position = share.position + (start + q * stride + (share.is_along ? i : 0));
@@ -174,7 +180,12 @@ template <typename F> PDVI_INLINE void fold(const pdvi_fold_args &args) {
 #pragma unroll 1
   for (int start = at.lane * unit; start < share.length; start += F::BATCH * stride) {
     quad<T> terms[F::BATCH];
-    load_terms<F>(args, share, start, stride, neutral, terms);
+    /* Only floats come fast enough to be held up by the checks. */
+    if (sizeof(T) == sizeof(float) && share.is_aligned &&
+        start + (F::BATCH - 1) * stride + unit <= share.length)
+      load_terms<F, true>(args, share, start, stride, neutral, terms);
+    else
+      load_terms<F, false>(args, share, start, stride, neutral, terms);
     auto take_terms = [&](pdvi_formula formula) {
       UNROLLED(q, F::BATCH - 1) terms[0] = combine_quads<F>(args, formula, terms[0], terms[q + 1]);
       total = combine_quads<F>(args, formula, total, terms[0]);
