@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "ops/offset.h"
+
+bool is_on_gpus;
 pdv_context *context;
 pdv_scope *scope;
 static pdv_scope *outer_scope;
@@ -31,10 +34,15 @@ static void expect_ok(pdv_error *error) {
 
 int open_scope(void **state) {
   (void)state;
-  pdv_context_options options = {
-      .size = sizeof options, .cpu_count = 3, .log_placement = true, .hook = note_op};
+  pdv_context_options options = {.size = sizeof options,
+                                 .cpu_count = 3,
+                                 .gpu_count = is_on_gpus ? 3 : PDV_NO_GPUS,
+                                 .log_placement = true,
+                                 .hook = note_op};
   expect_ok(pdv_context_create(&options, &context));
-  scope = pdv_scope_open(pdv_context_device(context, 0));
+  pdv_device *device;
+  expect_ok(pdv_context_find_device(context, is_on_gpus ? "GPU:0" : "CPU:0", &device));
+  scope = pdv_scope_open(device);
   return 0;
 }
 
@@ -49,7 +57,7 @@ int close_scope(void **state) {
 
 pdv_device *go_parallel(void) {
   pdv_device *device;
-  expect_ok(pdv_parallel_create(context, "cpu:0-2", NULL, &device));
+  expect_ok(pdv_parallel_create(context, is_on_gpus ? "gpu:0-2" : "cpu:0-2", NULL, &device));
   pdv_scope_set_device(scope, device);
   return device;
 }
@@ -57,13 +65,18 @@ pdv_device *go_parallel(void) {
 pdv_tensor *tensor_of(const sample *values) {
   size_t size = pdv_dtype_size(values->dtype);
   int64_t skipped = draw_between(1, 15);
-  char *buffer = malloc((skipped + values->count) * size);
+  char *buffer = calloc(skipped + values->count, size);
   assert_non_null(buffer);
   char *data = buffer + skipped * size;
   for (int64_t i = 0; i < values->count; i++)
     encode(values->dtype, values->values[i], data + i * size);
-  return pdv_borrow(scope, values->dtype, values->shape.rank, values->shape.dims, data, free,
-                    buffer);
+  const shape *dims = &values->shape;
+  if (!is_on_gpus)
+    return pdv_borrow(scope, values->dtype, dims->rank, dims->dims, data, free, buffer);
+  pdv_tensor *tensor = borrow_at_offset(scope, values->dtype, dims->rank, dims->dims, buffer,
+                                        skipped, values->count);
+  free(buffer);
+  return tensor;
 }
 
 sample *sample_of(pdv_tensor *tensor) {
@@ -111,6 +124,8 @@ void begin_refusal(void) {
 }
 
 void end_refusal_at(const char *file, int line, const char *text) {
+  if (is_on_gpus && !pdv_scope_error(scope))
+    pdv_scope_fail(scope, pdv_tensor_read(pdv_replica_id(scope), &(int64_t){0}, sizeof(int64_t)));
   pdv_error *error = pdv_scope_close(scope);
   scope = outer_scope;
   if (pdv_error_code(error) != PDV_INVALID_ARGUMENT || !strstr(pdv_error_message(error), text))

@@ -14,7 +14,8 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-/* Each test has a context of its own, with three CPU devices, and a scope on the first. */
+/* Each test has a context of its own, with three CPU or GPU devices, and a scope on the first. */
+extern bool is_on_gpus;
 extern pdv_context *context;
 extern pdv_scope *scope;
 
@@ -45,9 +46,21 @@ void expect_near_at(const char *file, int line, pdv_tensor *got, const sample *w
   expect_near_at(__FILE__, __LINE__, got, wanted, slack, scale)
 #define EXPECT_SAME(got, wanted) EXPECT_NEAR(got, wanted, 0, 0)
 
-/* The expression must fail a nested scope with INVALID_ARGUMENT and a message that has `text`. */
+/* What to add to the slack of a result that takes exp, pow or the like. CUDA's may be off by this
+ * many epsilons, which a 16-bit result does not show. */
+static inline int maths_slack(pdv_dtype dtype) {
+  return is_on_gpus && is_float(dtype) && pdv_dtype_size(dtype) > 2 ? 5 : 0;
+}
+
+/* The expression must fail a nested scope with INVALID_ARGUMENT and a message that has `text`.
+ * On a GPU the error may come from the next read instead. */
 #define EXPECT_REFUSED(expression, text) \
   (begin_refusal(), (void)(expression), end_refusal_at(__FILE__, __LINE__, text))
+
+/* A GPU's message has room for one number: it may give a bad element without its position. */
+#define EXPECT_ELEMENT_REFUSED(expression, position, text) \
+  EXPECT_REFUSED(expression, is_on_gpus ? "an element " text : "element " #position " " text)
+
 void begin_refusal(void);
 void end_refusal_at(const char *file, int line, const char *text);
 

@@ -53,7 +53,7 @@ typedef struct formula {
   uint32_t dtypes;
   int slack;
   int scale;
-  bool compares;
+  bool compares, takes_maths;
 } formula;
 
 #define UNARY(name, ...) \
@@ -65,17 +65,17 @@ static const formula formulas[] = {
     UNARY(neg, PDV_NUMBER_DTYPES),
     UNARY(abs, PDV_NUMBER_DTYPES),
     UNARY(relu, PDV_NUMBER_DTYPES),
-    UNARY(exp, PDV_FLOAT_DTYPES, .slack = 1),
-    UNARY(log, PDV_FLOAT_DTYPES, .slack = 1),
+    UNARY(exp, PDV_FLOAT_DTYPES, .slack = 1, .takes_maths = true),
+    UNARY(log, PDV_FLOAT_DTYPES, .slack = 1, .takes_maths = true),
     UNARY(sqrt, PDV_FLOAT_DTYPES, .slack = 1),
-    UNARY(tanh, PDV_FLOAT_DTYPES, .slack = 2),
-    UNARY(sigmoid, PDV_FLOAT_DTYPES, .slack = 3),
-    UNARY(gelu, PDV_FLOAT_DTYPES, .slack = 3, .scale = 1),
+    UNARY(tanh, PDV_FLOAT_DTYPES, .slack = 2, .takes_maths = true),
+    UNARY(sigmoid, PDV_FLOAT_DTYPES, .slack = 3, .takes_maths = true),
+    UNARY(gelu, PDV_FLOAT_DTYPES, .slack = 3, .scale = 1, .takes_maths = true),
     BINARY(add, PDV_NUMBER_DTYPES, .slack = 1),
     BINARY(sub, PDV_NUMBER_DTYPES, .slack = 1),
     BINARY(mul, PDV_NUMBER_DTYPES, .slack = 1),
     BINARY(div, PDV_NUMBER_DTYPES, .slack = 1),
-    BINARY(pow, PDV_NUMBER_DTYPES, .slack = 1),
+    BINARY(pow, PDV_NUMBER_DTYPES, .slack = 1, .takes_maths = true),
     BINARY(maximum, ALL_DTYPES),
     BINARY(minimum, ALL_DTYPES),
     BINARY(equal, ALL_DTYPES, .compares = true),
@@ -100,7 +100,8 @@ static void check_formula(const formula *f, pdv_dtype dtype, shape x_shape, shap
   for (int64_t i = 0; i < wanted->count; i++)
     wanted->values[i] = reference(f->op, dtype, x->values[broadcast_position(x_shape, whole, i)],
                                   y->values[broadcast_position(y_shape, whole, i)]);
-  expect_near_at(f->op, __LINE__, apply(f, tensor_of(x), tensor_of(y)), wanted, f->slack, f->scale);
+  int slack = f->slack + (f->takes_maths ? maths_slack(dtype) : 0);
+  expect_near_at(f->op, __LINE__, apply(f, tensor_of(x), tensor_of(y)), wanted, slack, f->scale);
 }
 
 static void formulas_match_the_reference(void **state) {
@@ -218,7 +219,7 @@ static void bad_operands_are_refused(void **state) {
   }
   pdv_tensor *y = tensor_of(VALUES(PDV_INT16, SHAPE(3), 1, -2, 0));
   EXPECT_REFUSED(pdv_div(scope, y, y), "division by zero: element 2 of y");
-  EXPECT_REFUSED(pdv_pow(scope, y, y), "element 1 of y is -2");
+  EXPECT_ELEMENT_REFUSED(pdv_pow(scope, y, y), 1, "of y is -2");
   EXPECT_REFUSED(pdv_where(scope, y, y, y), "condition is int16");
   EXPECT_REFUSED(pdv_where(scope, ZEROS(PDV_BOOL, 3), y, FLOATS(3)), "y is float32");
   EXPECT_REFUSED(pdv_where(scope, ZEROS(PDV_BOOL, 2), y, y), "condition has shape [2]");

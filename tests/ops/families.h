@@ -11,4 +11,7 @@ int test_matmul(void);
 int test_rows(void);
 int test_state(void);
 
+/* All of them, and then a test that they left out no op. */
+int test_all_families(void);
+
 #endif

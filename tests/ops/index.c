@@ -53,11 +53,12 @@ static void an_index_out_of_range_is_named(void **state) {
   (void)state;
   pdv_tensor *x = FLOATS(3, 2);
   pdv_tensor *high = tensor_of(VALUES(PDV_INT32, SHAPE(2), 0, 3));
-  EXPECT_REFUSED(pdv_gather(scope, x, high, 0), "element 1 of indices is 3, out of range [-3, 3)");
-  EXPECT_REFUSED(pdv_scatter_add(scope, x, high, FLOATS(2, 2), 0), "element 1 of indices is 3");
+  EXPECT_ELEMENT_REFUSED(pdv_gather(scope, x, high, 0), 1, "of indices is 3, out of range [-3, 3)");
+  EXPECT_ELEMENT_REFUSED(pdv_scatter_add(scope, x, high, FLOATS(2, 2), 0), 1, "of indices is 3");
   EXPECT_REFUSED(pdv_gather(scope, x, pdv_scalar(scope, PDV_INT8, -4), 0), "is -4");
   EXPECT_REFUSED(pdv_gather(scope, x, tensor_of(VALUES(PDV_UINT64, SCALAR, UINT64_MAX)), 0),
-                 "is 18446744073709551615");
+                 is_on_gpus ? "element 0 of indices is out of range [-3, 3)"
+                            : "is 18446744073709551615");
   EXPECT_REFUSED(pdv_gather(scope, FLOATS(0, 2), high, 0), "out of range");
   EXPECT_REFUSED(pdv_gather(scope, FLOATS(3, 0), high, 0), "out of range");
   EXPECT_SAME(pdv_gather(scope, FLOATS(4, 0), high, 0), zeros(PDV_FLOAT32, SHAPE(2, 0)));

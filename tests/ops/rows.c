@@ -16,7 +16,9 @@ static sample *log_softmax_of(const sample *x, int axis) {
 }
 
 /* Arithmetic in float32 leaves a 16-bit result only its own rounding. */
-static number slack_of(pdv_dtype dtype) { return pdv_dtype_size(dtype) == 2 ? 1 : 8; }
+static number slack_of(pdv_dtype dtype) {
+  return pdv_dtype_size(dtype) == 2 ? 1 : 8 + maths_slack(dtype);
+}
 
 static void check_softmax(const sample *x, int axis) {
   sample *wanted = log_softmax_of(x, axis);
@@ -130,8 +132,8 @@ static void bad_rows_are_refused(void **state) {
   EXPECT_REFUSED(pdv_layer_norm(scope, x, row, row, -1), "epsilon is -1");
   EXPECT_REFUSED(pdv_cross_entropy(scope, x, FLOATS(2)), "labels is float32");
   EXPECT_REFUSED(pdv_cross_entropy(scope, x, ZEROS(PDV_INT32, 3)), "labels has shape [3]");
-  EXPECT_REFUSED(pdv_cross_entropy(scope, x, tensor_of(VALUES(PDV_INT8, SHAPE(2), 0, -1))),
-                 "element 1 of labels is -1");
+  EXPECT_ELEMENT_REFUSED(pdv_cross_entropy(scope, x, tensor_of(VALUES(PDV_INT8, SHAPE(2), 0, -1))),
+                         1, "of labels is -1");
   EXPECT_REFUSED(pdv_cross_entropy(scope, FLOATS(2, 0), labels), "out of range [0, 0)");
   EXPECT_REFUSED(pdv_cross_entropy_grad(scope, x, pdv_full_like(scope, labels, 3), one),
                  "out of range [0, 3)");
