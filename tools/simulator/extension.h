@@ -60,6 +60,9 @@ SIM_API int sim_current_gpu(void);
 SIM_API int sim_stream_gpu(CUstream stream);
 SIM_API bool sim_has_failed(int gpu);
 
+/* As sim_wait_for_device, for any GPU. */
+SIM_API void sim_wait_for_gpu(int gpu);
+
 /* The next number of the run's seeded sequence. */
 SIM_API uint64_t sim_random(void);
 

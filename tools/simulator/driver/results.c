@@ -7,7 +7,7 @@ static const struct result {
 } results[] = {
 #define SIM_RESULT(code, text) {code, #code, text},
 #define SIM_FUNCTION(name)
-#include "cuda_list.h"
+#include "header_list.h"
 };
 
 static const struct result *find(CUresult code) {

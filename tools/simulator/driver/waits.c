@@ -93,6 +93,8 @@ void sim_stall(uint64_t gpus) {
 
 void sim_stall_near(const sim_gpu *gpu) { sim_stall(sim_bit(gpu) | gpu->linked); }
 
+void sim_wait_for_gpu(int gpu) { sim_stall_near(&sim_gpus[gpu]); }
+
 void sim_wait_for_device(const char *function) {
   (void)function; /* sim_should_fail has noted it */
   sim_lock();

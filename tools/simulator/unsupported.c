@@ -1,17 +1,16 @@
-/* A weak definition of each function in cuda.h, which stands unless another file has a real one.
- * They ignore their arguments, so this file must not see their prototypes. */
+/* A weak definition of each function in a vendor's header, which stands unless another file has a
+ * real one. They ignore their arguments, so this file must not see their prototypes. The build
+ * gives the list, and the result SIM_REFUSAL. */
 
 void sim_finding(const char *check, const char *format, ...);
 
-enum { NOT_SUPPORTED = 801 };
-
-__attribute__((noinline)) static int refuse(const char *function) {
+static int refuse(const char *function) {
   sim_finding("unsupported", "%s is not simulated", function);
-  return NOT_SUPPORTED;
+  return SIM_REFUSAL;
 }
 
 #define SIM_RESULT(code, text)
 #define SIM_FUNCTION(name)                                     \
   __attribute__((weak, visibility("default"))) int name(void); \
   int name(void) { return refuse(#name); }
-#include "cuda_list.h"
+#include "header_list.h"
