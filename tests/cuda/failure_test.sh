@@ -4,6 +4,7 @@
 source "${0%/*}/simulated.sh"
 
 tour=$build/tests/cuda/tour
+build_for_test cuda/tour
 stub=$(configured cuda)/lib64/stubs/libcuda.so
 
 # A failure of one of these loses work or a kernel, so it can never be passed over.
@@ -57,10 +58,10 @@ sweep() {
   for call in $(calls_to_fail "$turn"); do
     name=${call%:*}
     run 0 simulated "$@" --fail-at="$call" 2 timeout 30 "$tour"
-    ! grep -qvE "^right$|$name|out of memory|CUDA_ERROR_ILLEGAL_ADDRESS" out ||
+    ! grep -qvE "^right$|${name/#nccl*/NCCL}|out of memory|CUDA_ERROR_ILLEGAL_ADDRESS" out ||
       fail "$call: $(cat out)"
     [[ ! $name =~ ^($needed)$ ]] || grep -qv '^right$' out || fail "$call was not reported"
-    echo "$call $(grep -c '^right$' out)" >>"${SWEEP_LOG:-log}"
+    echo "$call $(grep -c '^right$' out || true)" >>"${SWEEP_LOG:-log}"
   done
 }
 

@@ -73,8 +73,9 @@ TEST(cached_memory_is_not_reused_while_another_gpu_reads_it) {
   pdv_tensor *copy = pdv_copy(sync_scope_on(gpu(1)), x, gpu(1));
   pdv_scope_drop(s, x);
   int64_t allocations = pdv_device_counter(gpu(0), PDV_COUNT_ALLOCATIONS);
-  assert_true(value_of(long_vector(s, 2)) == 2);
+  pdv_tensor *in_its_place = long_vector(s, 2);
   assert_int_equal(pdv_device_counter(gpu(0), PDV_COUNT_ALLOCATIONS), allocations);
+  assert_true(value_of(in_its_place) == 2);
   assert_true(value_of(copy) == 1);
 }
 

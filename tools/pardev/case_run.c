@@ -140,11 +140,28 @@ static int output_count(const test_case *test) {
   return test->error != PDV_OK ? test->inputs.count : test->outputs.count;
 }
 
+/* A device such as a GPU tells of bad data only when something that it made later is read. Each
+ * replica is asked, so that none keeps an error for the next case. Takes `first`. */
+static pdv_error *with_queued_errors(pdv_scope *parent, int parts, pdv_error *first) {
+  pdv_scope *s = pdv_scope_nest(parent);
+  pdv_tensor *later = pdv_full(s, PDV_UINT8, 0, NULL, 0);
+  for (int i = 0; i == 0 || i < parts; i++) {
+    pdv_error *error = pdv_tensor_read(parts ? pdv_unpack(s, later, i) : later, &(uint8_t){0}, 1);
+    if (first)
+      pdv_error_release(error);
+    else
+      first = error;
+  }
+  pdv_error_release(pdv_scope_close(s));
+  return first;
+}
+
 static pdv_error *run_op(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs) {
   int count = output_count(test);
   pdv_tensor **outputs = allocate_or_exit(count, sizeof(pdv_tensor *));
   pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
                                    test->attr_count, outputs, count);
+  outcome = with_queued_errors(s, test->replicas, outcome);
   pdv_error *verdict = compare_errors(outcome, test->error);
   if (!verdict && !outcome) verdict = compare_outputs(s, test, inputs, outputs, count);
 
@@ -187,6 +204,7 @@ static void run_on_replica(pdv_scope *s, void *arg) {
   }
   pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
                                    test->attr_count, outputs, count);
+  outcome = with_queued_errors(s, 0, outcome);
   pdv_error *verdict = compare_errors(outcome, test->error);
   if (!verdict && !outcome) verdict = compare_counts(test, count);
   for (int i = 0; i < count; i++) {
