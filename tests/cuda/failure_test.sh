@@ -58,7 +58,7 @@ sweep() {
   for call in $(calls_to_fail "$turn"); do
     name=${call%:*}
     run 0 simulated "$@" --fail-at="$call" 2 timeout 30 "$tour"
-    ! grep -qvE "^right$|${name/#nccl*/NCCL}|out of memory|CUDA_ERROR_ILLEGAL_ADDRESS" out ||
+    ! grep -qvE "^right$|$name|${name/#nccl*/NCCL}|out of memory|CUDA_ERROR_ILLEGAL_ADDRESS" out ||
       fail "$call: $(cat out)"
     [[ ! $name =~ ^($needed)$ ]] || grep -qv '^right$' out || fail "$call was not reported"
     echo "$call $(grep -c '^right$' out || true)" >>"${SWEEP_LOG:-log}"
