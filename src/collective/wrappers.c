@@ -107,11 +107,12 @@ static void add_options(attr_list *list, const pdv_collective *collective) {
   if (collective->any_order) add(list, "any_order", PDV_ATTR_BOOL)->i = true;
 }
 
-/* The inputs with the weight after them, or NULL once the scope has failed. */
-static pdv_tensor **append_weight(pdv_scope *scope, const pdv_collective *collective,
-                                  pdv_tensor *const *inputs, int count) {
-  pdv_tensor *weight = collective->weights ? collective->weights
-                                           : pdv_scalar(scope, PDV_FLOAT64, collective->weight);
+/* The inputs with any weight after them, or NULL once the scope has failed. */
+static pdv_tensor **copy_inputs(pdv_scope *scope, const pdv_collective *collective,
+                                pdv_tensor *const *inputs, int count) {
+  pdv_tensor *weight = collective->weights;
+  if (collective->is_weighted && !weight)
+    weight = pdv_scalar(scope, PDV_FLOAT64, collective->weight);
   if (pdv_scope_fail(scope, pdvi_scope_check(scope))) return NULL;
   pdv_tensor **all = pdvi_bytes_new(scope->runner->records, (size_t)(count + 1) * sizeof *all);
   if (!all) {
@@ -131,14 +132,14 @@ void pdv_collect(pdv_scope *scope, const pdv_collective *collective, pdv_tensor 
   if (!error && (chosen.out_rows || !inputs))
     error = pdv_error_new(PDV_INVALID_ARGUMENT, "inputs must be given, and out_rows must not");
   if (error) pdv_scope_fail(scope, pdvi_error_locate(error, __func__, NULL, -1));
-  pdv_tensor **weighted =
-      !error && inputs && chosen.is_weighted ? append_weight(scope, &chosen, inputs, count) : NULL;
+  /* The results may replace the inputs in their array. */
+  pdv_tensor **copy = !error && inputs ? copy_inputs(scope, &chosen, inputs, count) : NULL;
   attr_list list;
   begin(&list, scope);
   add_options(&list, &chosen);
-  apply_many(scope, "grouped", weighted ? weighted : inputs, weighted ? count + 1 : count, &list,
+  apply_many(scope, "grouped", copy ? copy : inputs, count + (copy && chosen.is_weighted), &list,
              out_tensors, count);
-  pdvi_bytes_free(weighted);
+  pdvi_bytes_free(copy);
 }
 
 static void address(attr_list *list, const pdv_scope *scope, int peer, const char *key) {

@@ -258,6 +258,14 @@ TEST(more_replicas_than_cores_make_progress_and_then_sleep) {
   AWAIT(others_are_asleep());
 }
 
+TEST_IN_BOTH_MODES(a_grouped_calls_results_may_replace_its_inputs) {
+  pdv_scope *s = open_parallel(2);
+  pdv_tensor *list[] = {floats(s, "{1|2}"), floats(s, "{[3]|[4]}")};
+  pdv_collect(s, NULL, list, 2, list);
+  EXPECT_TENSOR(list[0], "{3|3}");
+  EXPECT_TENSOR(list[1], "{[7]|[7]}");
+}
+
 TEST(devices_of_several_sizes_live_side_by_side) {
   open_context(8);
   pdv_scope *two = scope_on(parallel_over("cpu:0-1"));
