@@ -65,10 +65,12 @@ typedef struct pdvi_adasum_arguments {
 
 enum { PDVI_VERDICT_SHIFT = 8 };
 
+/* The first two are in the host's memory. */
 typedef struct pdvi_verdict_arguments {
-  /* In the host's memory: the number of the last NCCL call that was aborted, and below it the
-   * ncclResult_t that caused that, or 0 for the deadline. */
+  /* The number of the last NCCL call that was aborted, and below it the ncclResult_t that caused
+   * that, or 0 for the deadline. */
   const volatile uint64_t *verdict;
+  volatile uint64_t *ended; /* gets `call` */
   uint64_t call;
   pdv_cuda_alarm failed;
   pdv_cuda_alarm overdue;

@@ -10,14 +10,20 @@
 
 #define WATCH_INTERVAL (PDVI_SECOND / 100)
 
+/* Pinned; see pdvi_verdict_arguments. */
+typedef struct board {
+  _Atomic uint64_t verdict;
+  _Atomic uint64_t ended;
+} board;
+
 /* Locks are taken in this order: `turn`, the process's exclusive or shared one, and `lock`. */
 struct pdvi_nccl {
   pdvi_machine *machine;
   pdvi_nccl_library library;
   pthread_mutex_t turn;
-  uint64_t first_of_turn;    /* a call's number, from 1 */
-  pdvi_gpu *verdict_gpu;     /* which allocated it */
-  _Atomic uint64_t *verdict; /* pinned; see pdvi_verdict_arguments */
+  uint64_t first_of_turn; /* a call's number, from 1 */
+  board *board;
+  pdvi_gpu *board_gpu; /* which allocated it */
   pthread_t watchdog;
 
   pthread_mutex_t lock; /* guards the rest, and the use of any clique in the list */
@@ -25,16 +31,15 @@ struct pdvi_nccl {
   pdvi_stream *streams[PDVI_MOST_GPUS];
   pdvi_clique *cliques;
   uint64_t calls;
-  int64_t deadline; /* for all of them to end */
+  uint64_t seen_to_end;
+  int64_t deadline; /* for the next to end; later launches do not put it off */
   bool is_running;  /* some call may not have ended */
   bool is_closing;
 };
 
-/* The cliques share streams, so one that is stuck holds up the rest. They are made anew when
- * needed.
- */
+/* The cliques share streams, so a stuck one holds up the rest. They are made anew when needed. */
 static void abort_calls(pdvi_nccl *nccl, ncclResult_t cause) {
-  atomic_store(nccl->verdict, nccl->calls << PDVI_VERDICT_SHIFT | (uint8_t)cause);
+  atomic_store(&nccl->board->verdict, nccl->calls << PDVI_VERDICT_SHIFT | (uint8_t)cause);
   pdvi_cliques_abort(nccl->cliques);
   nccl->cliques = NULL;
   nccl->is_running = false;
@@ -52,12 +57,19 @@ static ncclResult_t worse(ncclResult_t a, ncclResult_t b) {
   return a == ncclSuccess || (a == ncclInProgress && b != ncclSuccess) ? b : a;
 }
 
+static void renew_deadline(pdvi_nccl *nccl) {
+  nccl->deadline = pdvi_after(pdvi_now(), nccl->machine->collective_seconds);
+}
+
 static void inspect(pdvi_nccl *nccl) {
   ncclResult_t state = ncclSuccess;
   for (int i = 0; i < nccl->machine->gpu_count; i++)
     if (nccl->streams[i]) state = worse(state, state_of_stream(nccl->streams[i]));
   for (const pdvi_clique *clique = nccl->cliques; clique; clique = clique->next)
     state = worse(state, pdvi_clique_state(clique));
+  uint64_t ended = atomic_load(&nccl->board->ended);
+  if (ended != nccl->seen_to_end) renew_deadline(nccl);
+  nccl->seen_to_end = ended;
   if (state == ncclSuccess)
     nccl->is_running = false;
   else if (state != ncclInProgress)
@@ -98,9 +110,9 @@ static pdv_error *start_watchdog(pdvi_nccl *nccl) {
 }
 
 static void destroy(pdvi_nccl *nccl) {
-  if (nccl->verdict && pdvi_gpu_enter_to_release(nccl->verdict_gpu)) {
-    pdvi_pinned_free(nccl->verdict);
-    pdvi_gpu_leave(nccl->verdict_gpu);
+  if (nccl->board && pdvi_gpu_enter_to_release(nccl->board_gpu)) {
+    pdvi_pinned_free(nccl->board);
+    pdvi_gpu_leave(nccl->board_gpu);
   }
   pthread_cond_destroy(&nccl->changed);
   pthread_mutex_destroy(&nccl->lock);
@@ -111,7 +123,7 @@ static void destroy(pdvi_nccl *nccl) {
 static pdv_error *open_session(pdvi_gpu *gpu) {
   pdvi_nccl *nccl = pdvi_allocate(sizeof *nccl);
   if (!nccl) return pdvi_out_of_memory();
-  *nccl = (pdvi_nccl){.machine = gpu->machine, .verdict_gpu = gpu};
+  *nccl = (pdvi_nccl){.machine = gpu->machine, .board_gpu = gpu};
   pthread_mutex_init(&nccl->turn, NULL);
   pthread_mutex_init(&nccl->lock, NULL);
   pthread_condattr_t monotonic;
@@ -120,12 +132,12 @@ static pdv_error *open_session(pdvi_gpu *gpu) {
   pthread_cond_init(&nccl->changed, &monotonic);
   pthread_condattr_destroy(&monotonic);
 
-  void *verdict = NULL;
+  void *pinned = NULL;
   pdv_error *error = pdvi_nccl_load(&nccl->library);
-  if (!error) error = pdvi_pinned_allocate(gpu, sizeof *nccl->verdict, &verdict);
-  nccl->verdict = verdict;
+  if (!error) error = pdvi_pinned_allocate(gpu, sizeof *nccl->board, &pinned);
+  nccl->board = pinned;
   if (!error) {
-    atomic_init(nccl->verdict, 0);
+    *nccl->board = (board){0};
     error = start_watchdog(nccl);
   }
   if (error)
@@ -133,10 +145,6 @@ static pdv_error *open_session(pdvi_gpu *gpu) {
   else
     atomic_store(&gpu->machine->nccl, nccl);
   return error;
-}
-
-static void renew_deadline(pdvi_nccl *nccl) {
-  nccl->deadline = pdvi_after(pdvi_now(), nccl->machine->collective_seconds);
 }
 
 pdv_error *pdvi_nccl_take_turn(pdvi_stream *stream, pdvi_nccl **out_nccl) {
@@ -149,11 +157,7 @@ pdv_error *pdvi_nccl_take_turn(pdvi_stream *stream, pdvi_nccl **out_nccl) {
   }
   pdvi_nccl *nccl = *out_nccl = atomic_load(&machine->nccl);
   pthread_mutex_lock(&nccl->turn);
-  /* Or the work that prepares this call could be taken for an earlier one that is overdue. */
-  pthread_mutex_lock(&nccl->lock);
-  renew_deadline(nccl);
-  nccl->first_of_turn = nccl->calls + 1;
-  pthread_mutex_unlock(&nccl->lock);
+  nccl->first_of_turn = nccl->calls + 1; /* only the turn's holder changes that */
   return NULL;
 }
 
@@ -182,8 +186,10 @@ static bool try_launch(pdvi_nccl *nccl, const pdvi_nccl_call *call, pdv_error **
   if (clique) {
     *out_error = pdvi_clique_launch(clique, call);
     nccl->calls++;
-    renew_deadline(nccl);
-    if (!nccl->is_running) pthread_cond_signal(&nccl->changed);
+    if (!nccl->is_running) {
+      renew_deadline(nccl);
+      pthread_cond_signal(&nccl->changed);
+    }
     nccl->is_running = true;
     if (*out_error) abort_calls(nccl, ncclInternalError);
   }
@@ -206,7 +212,8 @@ pdv_error *pdvi_nccl_launch(pdvi_nccl *nccl, const pdvi_nccl_call *call) {
 }
 
 pdv_error *pdvi_nccl_add_verdict(pdvi_nccl *nccl, pdvi_stream *stream) {
-  pdvi_verdict_arguments arguments = {.verdict = (const volatile uint64_t *)nccl->verdict,
+  pdvi_verdict_arguments arguments = {.verdict = (volatile uint64_t *)&nccl->board->verdict,
+                                      .ended = (volatile uint64_t *)&nccl->board->ended,
                                       .call = nccl->first_of_turn};
   pdv_error *error = pdvi_alarm_set(stream, "a reduction", PDV_INTERNAL, "NCCL failed with result ",
                                     ", and was aborted", &arguments.failed);
