@@ -50,7 +50,8 @@ static pdv_tensor *apply_op(pdv_scope *s, const trial *t, form way, pdv_tensor *
   pdv_collective how = t->how;
   if (how.kind == PDV_ALLTOALL)
     return pdv_alltoall(s, x, t->is_ragged ? extra : NULL, out_received);
-  if (way == AS_OP && how.prescale == 1 && how.postscale == 1 && !how.mean_over_all) {
+  if (way == AS_OP && how.prescale == 1 && how.postscale == 1 && !how.mean_over_all &&
+      !how.any_order) {
     if (how.kind == PDV_ALLGATHER) return pdv_allgather(s, x);
     if (how.kind == PDV_BROADCAST) return pdv_broadcast(s, x, how.root);
     if (how.kind == PDV_ALLREDUCE)

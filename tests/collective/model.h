@@ -5,7 +5,7 @@
 
 #include <pardev/pardev.h>
 
-enum { MOST_REPLICAS = 17 };
+enum { MOST_REPLICAS = 65 };
 
 typedef struct part {
   bool is_joined;

@@ -4,50 +4,8 @@
 #include <xmmintrin.h>
 #endif
 
-#include "collective/forms.h"
+#include "collective/trials.h"
 #include "support/mock_device.h"
-
-static trial current;
-
-static void in_every_form(pdv_scope *s, int r) {
-  for (form way = 0; way < FORMS; way++) require_trial(s, &current, r, way);
-}
-
-static void in_one_form(pdv_scope *s, int r) {
-  require_trial(s, &current, r, current.seed % FORMS);
-}
-
-static void check(pdv_device *device, driver_fn *drive, replica_body *body, trial t) {
-  current = t;
-  fill_trial(&current);
-  describe_trial(&current);
-  EXPECT_OK(drive(device, body));
-  free_trial(&current);
-}
-
-static void check_seeds(pdv_device *device, driver_fn *drive, replica_body *body, int count) {
-  int replicas = pdv_device_replica_count(device);
-  for (int i = 0; i < count; i++)
-    check(device, drive, body, draw_trial(1000 * replicas + i, replicas, true));
-}
-
-static void check_op_by_op(pdv_scope *s, int count) {
-  for (int i = 0; i < count; i++) {
-    trial t = draw_trial(500 + i, pdv_device_replica_count(pdv_scope_device(s)), false);
-    fill_trial(&t);
-    describe_trial(&t);
-    require_trial_op_by_op(s, &t, i % 2 ? AS_OP : AS_GROUPED_OP);
-    free_trial(&t);
-    expect_no_complaint();
-  }
-}
-
-static void check_all_ways(pdv_device *device) {
-  check_seeds(device, run_on, in_every_form, 12);
-  check_seeds(device, attach_to, in_one_form, 10);
-  check_op_by_op(sync_scope_on(device), 12);
-  check_op_by_op(async_scope_on(device), 12);
-}
 
 static pdv_device *first_cpus(int count) {
   char spec[32];
@@ -56,8 +14,8 @@ static pdv_device *first_cpus(int count) {
 }
 
 TEST(one_to_seventeen_replicas_match_the_model) {
-  open_context(MOST_REPLICAS);
-  for (int replicas = 1; replicas <= MOST_REPLICAS; replicas++) {
+  open_context(17);
+  for (int replicas = 1; replicas <= 17; replicas++) {
     pdv_device *device = first_cpus(replicas);
     check_seeds(device, run_on, in_one_form, replicas <= 4 ? 150 : 21);
     EXPECT_OK(pdv_device_remove(device));
@@ -71,7 +29,7 @@ TEST(every_dtype_takes_every_reduction) {
       trial t = plain_trial(3, (pdv_collective){.reduction = i / 2}, dtype, i % 4 ? 300 : 20);
       t.seed += i + dtype;
       t.has_oddities = i % 2;
-      check(rig.parallel, run_on, in_one_form, t);
+      check_trial(rig.parallel, run_on, in_one_form, t);
     }
   }
 }
@@ -135,8 +93,8 @@ TEST(long_tensors_match_the_model) {
                {{.kind = PDV_ALLTOALL}, PDV_INT64, 66001}};
   for (int d = 0; d < COUNT_OF(devices); d++)
     for (int i = 0; i < COUNT_OF(calls); i++)
-      check(devices[d], run_on, as_op_and_in_place,
-            plain_trial(3 - d, calls[i].how, calls[i].dtype, calls[i].rows));
+      check_trial(devices[d], run_on, as_op_and_in_place,
+                  plain_trial(3 - d, calls[i].how, calls[i].dtype, calls[i].rows));
 }
 
 static void in_a_form_of_its_own(pdv_scope *s, int r) {
@@ -179,7 +137,7 @@ TEST(the_callers_float_mode_changes_no_bit_and_is_kept) {
   check_seeds(rig.parallel, attach_to, in_an_odd_float_mode, 40);
   trial denormals = plain_trial(3, (pdv_collective){.reduction = PDV_MEAN}, PDV_FLOAT32, 101);
   denormals.has_oddities = true;
-  check(rig.parallel, run_on, in_an_odd_float_mode, denormals);
+  check_trial(rig.parallel, run_on, in_an_odd_float_mode, denormals);
 }
 
 static void reduce_windows(pdv_scope *s, int r) {
@@ -200,7 +158,7 @@ TEST(an_elements_result_does_not_depend_on_its_tensors_size) {
     for (pdv_reduction reduction = PDV_SUM; reduction <= PDV_PROD; reduction++) {
       trial t = plain_trial(5, (pdv_collective){.reduction = reduction}, dtype, 2000);
       t.has_oddities = true;
-      check(rig.parallel, run_on, reduce_windows, t);
+      check_trial(rig.parallel, run_on, reduce_windows, t);
     }
   }
 }

@@ -1,0 +1,31 @@
+# The collectives' tests on the other kinds of simulated machine; tools/test runs them on the first.
+# shellcheck shell=bash
+source "${0%/*}/simulated.sh"
+
+for part in bits fault order; do build_for_test "cuda/collective_${part}_test"; done
+
+passes() { run 0 simulated "${@:3}" 3 "$build/tests/cuda/collective_$1_test" "$2"; }
+
+# on_machine BITS OPTION...: BITS selects from the slowest file.
+on_machine() {
+  passes order '*' "${@:2}"
+  passes fault '*' "${@:2}"
+  passes bits "$@"
+}
+
+test_eager_schedule() { on_machine '*every_form*' --schedule=eager; }
+
+test_random_schedule() { on_machine '*every_form*' --schedule=random --seed=1; }
+
+test_mixed_groups_on_those() {
+  passes bits '*mix' --schedule=eager --no-peer-access
+  passes bits '*mix' --schedule=random --seed=2
+}
+
+test_no_peer_access() { on_machine '*model*' --no-peer-access --schedule=random --seed=3; }
+
+test_broken_peer_copies() { passes bits '*every_form*' --broken-peer-copies; }
+
+test_no_pools() { passes order '*regrow*' --no-pools; }
+
+run_tests
