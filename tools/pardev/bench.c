@@ -26,6 +26,10 @@ static const struct workload {
     {"separate-allreduce-", separate_allreduce},
     {"grouped-allreduce-", grouped_allreduce},
     {"train-step", train_step},
+    {"tensor-copy-", tensor_copy},
+    {"tensor-add-", tensor_add},
+    {"tensor-sum-", tensor_sum},
+    {"tensor-allreduce-", tensor_allreduce},
 };
 
 static const char *const default_names[] = {
@@ -53,7 +57,8 @@ static const char usage[] =
     "pardev bench [FLAG...] [WORKLOAD...]\n\n"
     "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
     "and with -BYTES after them: allreduce, reducescatter, allgather, broadcast, alltoall,\n"
-    "named-allreduce, send-recv, separate-allreduce, grouped-allreduce";
+    "named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
+    "tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
 
 typedef struct options {
   const char *devices;
@@ -79,13 +84,25 @@ static workload_fn *find_workload(const char *name, int64_t *out_bytes) {
   errx(EXIT_USAGE, "unknown workload '%s'; try --help", name);
 }
 
-static void print_row(const char *name, double us, const char *data_used, bool json) {
+static bool has_simulated_component(const pdv_device *parallel) {
+  for (int i = 0; i < pdv_device_component_count(parallel); i++) {
+    if (strstr(pdv_device_description(pdv_device_component(parallel, i)), "simulated")) return true;
+  }
+  return false;
+}
+
+static void print_row(const char *name, double us, const bench *b, bool is_simulated, bool json) {
+  double gb_per_s = b->bytes_moved / us / 1e3;
   if (json) {
-    print_json(json_pack("{ss ss sf ss*}", "peer", "pardev", "workload", name, "us", us, "data",
-                         data_used));
+    print_json(json_pack("{ss ss sf ss* so* so*}", "peer", "pardev", "workload", name, "us", us,
+                         "data", b->data_used, "gb_per_s",
+                         gb_per_s > 0 ? json_real(gb_per_s) : NULL, "simulated",
+                         is_simulated ? json_true() : NULL));
   } else {
     printf("%-26s %12.3f us", name, us);
-    if (data_used) printf("  on %s data", data_used);
+    if (gb_per_s > 0) printf("  %.4g GB/s", gb_per_s);
+    if (b->data_used) printf("  on %s data", b->data_used);
+    if (is_simulated) printf("  (simulated)");
     putchar('\n');
   }
   check_output();
@@ -98,9 +115,10 @@ static void run_workload(const char *name, const options *o) {
   b.scope = pdv_scope_open(b.parallel);
   workload_fn *measure = find_workload(name, &b.bytes);
   double us = measure(&b);
+  bool is_simulated = has_simulated_component(b.parallel);
   check(pdv_scope_close(b.scope));
   check(pdv_context_close(b.context));
-  print_row(name, us, b.data_used, o->json);
+  print_row(name, us, &b, is_simulated, o->json);
 }
 
 int bench_command(int argc, char **argv) {

@@ -9,6 +9,16 @@ enum { ROUNDS = 7, MIN_ITERATIONS = 4 };
 /* Long enough to drown the clock's cost and that of waking the threads. */
 #define MIN_ROUND_SECONDS 0.05
 
+float read_last(pdv_scope *s, pdv_tensor *x) {
+  pdv_tensor *last = pdv_slice(s, x, 1, &(int64_t){-1}, &(int64_t){INT64_MAX}, NULL, NULL);
+  int parts = pdv_device_component_count(pdv_tensor_device(last));
+  float value = 0;
+  if (parts == 0) pdv_scope_fail(s, pdv_tensor_read(last, &value, sizeof value));
+  for (int i = 0; i < parts; i++)
+    pdv_scope_fail(s, pdv_tensor_read(pdv_unpack(s, last, i), &value, sizeof value));
+  return value;
+}
+
 static double time_round(loop_fn *loop, void *arg, int64_t iterations) {
   double start = clock_seconds();
   loop(arg, iterations);

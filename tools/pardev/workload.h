@@ -12,6 +12,7 @@ typedef struct bench {
   int64_t bytes;    /* the number in the workload's name, if it has one */
   const char *data_folder;
   const char *data_used; /* set by a workload whose input can vary */
+  double bytes_moved;    /* set by one that memory bounds: an iteration's reads and writes */
 } bench;
 
 /* Returns the microseconds that an iteration takes. Exits on failure. */
@@ -20,9 +21,14 @@ typedef double workload_fn(bench *b);
 workload_fn op_single, op_fanout_sync, op_fanout_async, run_empty, train_step;
 workload_fn allreduce, reducescatter, allgather, broadcast, alltoall, named_allreduce;
 workload_fn barrier, send_recv, separate_allreduce, grouped_allreduce;
+workload_fn tensor_copy, tensor_add, tensor_sum, tensor_allreduce;
 
 /* Must not return before the last iteration's work is done. */
 typedef void loop_fn(void *arg, int64_t iterations);
+
+/* The last element of a float32 vector, on its last replica if it has several. It is read on each,
+ * which waits for what a GPU has only queued. Fails the scope if it cannot. */
+float read_last(pdv_scope *s, pdv_tensor *x);
 
 /* The median, over 7 rounds after a warm-up, of an iteration's mean time. */
 double median_us(loop_fn *loop, void *arg);

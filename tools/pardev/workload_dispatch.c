@@ -13,7 +13,8 @@ static void add_loop(void *arg, int64_t iterations) {
   const adder *a = arg;
   pdv_scope *s = pdv_scope_open(a->device);
   pdv_scope_set_executor(s, a->executor);
-  for (int64_t i = 0; i < iterations; i++) pdv_scope_drop(s, pdv_add(s, a->x, a->y));
+  for (int64_t i = 1; i < iterations; i++) pdv_scope_drop(s, pdv_add(s, a->x, a->y));
+  read_last(s, pdv_add(s, a->x, a->y));
   check(pdv_scope_close(s));
   if (a->executor) check(pdv_executor_wait(a->executor, NULL));
 }

@@ -36,6 +36,9 @@ static void step_loop(void *arg, int64_t iterations) {
     t->step++;
     check(pdv_parallel_run(t->parallel, step_on_replica, t, NULL));
   }
+  pdv_scope *s = pdv_scope_open(t->parallel);
+  read_last(s, t->model.parameters[MLP_PARAMETERS - 1]);
+  check(pdv_scope_close(s));
 }
 
 static pdv_tensor *random_bytes(pdv_scope *s, int rank, const int64_t *dims, int limit) {
