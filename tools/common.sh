@@ -1,4 +1,4 @@
-# What tools/demo, tools/test and .ci/run share. They set $root to the checkout before reading it.
+# What the scripts here and .ci/run share. They set $root to the checkout before reading it.
 # All output goes to standard error, which leaves standard output to what they run.
 # shellcheck shell=bash disable=SC2034,SC2154
 
@@ -20,8 +20,9 @@ as_root() {
 }
 
 # Where it cannot, it lists them and goes on: they may be there by other means, and configure and
-# the programs name whatever they really lack.
+# the programs name whatever they really lack. With PARDEV_OFFLINE set it does not try.
 install_packages() {
+  [[ -z ${PARDEV_OFFLINE:-} ]] || return 0
   if ! command -v dpkg-query >/dev/null; then
     say "cannot install packages on this system; it needs what Debian calls: $*"
     return
