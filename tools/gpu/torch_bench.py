@@ -43,7 +43,7 @@ def train_step() -> Step:
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        torch.autograd.backward(torch.nn.functional.cross_entropy(model(images), labels))
         optimizer.step()
 
     return step
