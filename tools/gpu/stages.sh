@@ -117,7 +117,8 @@ train() {
 stage_training() {
   need_gpu
   [[ -d $data ]] || skip "there is no data set in $data"
-  local steps=1000 accuracy=0.8 four=GPU:0,GPU:0,GPU:0,GPU:0
+  # Short of an epoch, whose smaller last batch would need buffers of new sizes.
+  local steps=400 accuracy=0.8 four=GPU:0,GPU:0,GPU:0,GPU:0
   if gpus_are_simulated; then steps=8 accuracy=0.4; fi
   train cpus_briefly CPU:0,CPU:0,CPU:0,CPU:0 run 2
   train four_briefly "$four" run 2
