@@ -76,7 +76,7 @@ static pdv_error *try_copies(pdvi_gpu *gpu, pdvi_gpu *peer, bool *out_are_whole)
   if (!error) error = begin_side(&other);
   if (!error) error = offer(gpu, &own, &other);
   if (!error) error = offer(gpu, &other, &own);
-  error = pdvi_error_first(error, pdvi_gpu_await_stream(gpu, gpu->relay));
+  /* This waits for both offers, so it comes first. */
   error = pdvi_error_first(error, end_side(&own));
   error = pdvi_error_first(error, end_side(&other));
   *out_are_whole = !error && has_arrived(&own, &other) && has_arrived(&other, &own);

@@ -6,7 +6,9 @@ static pdv_tensor *pick(pdv_scope *s, const char *indices) {
   return pdv_gather(s, floats(s, "[10, 20]"), typed(s, PDV_INT64, indices), 0);
 }
 
-static pdv_error *read_error(pdv_tensor *x) { return pdv_tensor_read(x, &(float){0}, sizeof(float)); }
+static pdv_error *read_error(pdv_tensor *x) {
+  return pdv_tensor_read(x, &(float){0}, sizeof(float));
+}
 
 #define EXPECT_BAD_INDEX(error, device) \
   EXPECT_ERROR(error, PDV_INVALID_ARGUMENT, "gather on " device, "7")
@@ -116,4 +118,16 @@ TEST(a_message_stays_text) {
   pdv_scope *s = open_gpus(1);
   pdv_assert(s, typed(s, PDV_BOOL, "0"), "100%s {} \"quoted\"");
   EXPECT_ERROR(read_error(pdv_neg(s, floats(s, "1"))), PDV_INVALID_ARGUMENT, "100%s {} \"quoted\"");
+}
+
+TEST(one_that_is_still_queued_when_another_is_reported_spreads_too) {
+  pdv_scope *s = open_gpus(3);
+  pdv_scope *other = sync_scope_on(gpu(1));
+  pdv_scope *far = sync_scope_on(gpu(2));
+  pdv_tensor *v = pdv_variable(far, floats(far, "[1]"));
+  pdv_tensor *queued = pick(s, "[7]");
+  EXPECT_BAD_INDEX(read_error(pick(other, "[7]")), "GPU:1");
+  pdv_assign_add(far, v, queued);
+  EXPECT_BAD_INDEX(read_error(v), "GPU:0");
+  EXPECT_TENSOR(v, "[1]");
 }

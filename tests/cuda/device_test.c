@@ -72,7 +72,8 @@ TEST(the_callers_thread_is_left_with_no_context) {
   pdv_scope *s = open_gpus(2);
   EXPECT_TENSOR(pdv_copy(s, pdv_neg(s, floats(s, "1")), gpu(1)), "-1");
   __typeof__(cuCtxGetCurrent) *get_current = NULL;
-  EXPECT_OK(pdvi_library_load("", "libcuda.so.1", PDVI_FUNCTION_NAME(cuCtxGetCurrent), &get_current));
+  EXPECT_OK(
+      pdvi_library_load("", "libcuda.so.1", PDVI_FUNCTION_NAME(cuCtxGetCurrent), &get_current));
   CUcontext current = NULL;
   assert_int_equal(get_current(&current), CUDA_SUCCESS);
   assert_null(current);

@@ -20,7 +20,8 @@ static pdv_error *step(pdv_device *gpus, pdv_executor *executor, float out_value
   pdv_tensor *own = pdv_add(s, squares, one);
   pdv_tensor *total = pdv_variable(s, pdv_allreduce(s, own, PDV_SUM));
   pdv_tensor *unordered = NULL;
-  pdv_collect(s, &(pdv_collective){.size = sizeof(pdv_collective), .any_order = true}, &own, 1, &unordered);
+  pdv_collect(s, &(pdv_collective){.size = sizeof(pdv_collective), .any_order = true}, &own, 1,
+              &unordered);
   pdv_assign_add(s, total, unordered);
   pdv_tensor *result = pdv_add(s, total, pdv_sum_all(s, pdv_allgather(s, x)));
 

@@ -1,4 +1,6 @@
 /* <pardev/cuda.h>, from a program with its own stream and memory. */
+#include <dlfcn.h>
+
 #include "cuda/driver.h"
 #include "cuda/gpus.h"
 
@@ -12,10 +14,26 @@ static struct user {
   CUevent event;
   CUdeviceptr memory;
   int releases;
+  bool checks_frees;
   CUresult wait_result;
 } user;
 
+static void expect_no_free_to_come(void) {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  __typeof__(cuMemGetInfo) *get_info = NULL;
+  __typeof__(cuCtxSynchronize) *synchronize = NULL;
+  *(void **)&get_info = dlsym(driver, "cuMemGetInfo_v2");
+  *(void **)&synchronize = dlsym(driver, "cuCtxSynchronize");
+  size_t now = 0;
+  size_t later = 0;
+  assert_int_equal(get_info(&now, &(size_t){0}), CUDA_SUCCESS);
+  assert_int_equal(synchronize(), CUDA_SUCCESS);
+  assert_int_equal(get_info(&later, &(size_t){0}), CUDA_SUCCESS);
+  assert_int_equal(now, later);
+}
+
 static void close_user(void *arg UNUSED) {
+  if (user.checks_frees) expect_no_free_to_come();
   CUDA(cuStreamSynchronize, user.stream);
   CUDA(cuMemFree, user.memory);
   CUDA(cuEventDestroy, user.event);
@@ -105,7 +123,8 @@ TEST(only_a_plain_tensor_of_the_scopes_gpu_can_be_read) {
   pdv_scope *s = open_user();
   pdv_tensor *elsewhere = floats(sync_scope_on(cpu(0)), "1");
   const void *data = &data;
-  EXPECT_ERROR(pdv_cuda_begin_read(s, elsewhere, user.stream, &data), PDV_INVALID_ARGUMENT, "GPU:0");
+  EXPECT_ERROR(pdv_cuda_begin_read(s, elsewhere, user.stream, &data), PDV_INVALID_ARGUMENT,
+               "GPU:0");
   assert_null(data);
   EXPECT_ERROR(pdv_cuda_begin_read(s, pdv_variable(s, floats(s, "1")), user.stream, &data),
                PDV_INVALID_ARGUMENT, "not a variable");
@@ -123,8 +142,9 @@ static pdv_error *fill_with_sevens(pdv_call *call) {
 }
 
 static void define_own(const char *name, pdv_call_fn *run) {
-  define_op((pdv_op_def){.name = name, .min_inputs = 1, .output_count = 1, .shape_rule = same_shape},
-            (pdv_kernel_def){.run = run});
+  define_op(
+      (pdv_op_def){.name = name, .min_inputs = 1, .output_count = 1, .shape_rule = same_shape},
+      (pdv_kernel_def){.run = run});
 }
 
 TEST_IN_BOTH_MODES(a_users_kernel_gets_its_replicas_stream_and_context) {
@@ -157,4 +177,13 @@ TEST(a_bad_launch_is_refused_and_the_device_works_afterwards) {
   launch.image = NULL;
   EXPECT_FAILS(s, apply(s, "launch", x), PDV_INVALID_ARGUMENT, "NULL");
   EXPECT_TENSOR(pdv_neg(s, x), "-1");
+}
+
+TEST(a_closed_context_has_given_its_memory_back) {
+  open_user();
+  pdv_scope *s = pdv_scope_open(gpu(0));
+  pdv_tensor *x = pdv_full(s, PDV_FLOAT32, 2, (int64_t[]){64, 64}, 1);
+  pdv_matmul(s, x, x);
+  EXPECT_OK(pdv_scope_close(s));
+  user.checks_frees = true;
 }
