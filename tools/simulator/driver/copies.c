@@ -9,9 +9,6 @@
 #include "streams.h"
 #include "waits.h"
 
-/* How much of a pinned source is watched for a host that does not wait before it reuses it. */
-enum { WATCHED_BYTES = 256 };
-
 typedef enum side { ON_HOST, ON_DEVICE, ON_EITHER } side;
 
 /* One end of a copy. */
@@ -24,10 +21,10 @@ typedef struct copy {
   uintptr_t to, from;
   size_t bytes;
   bool is_to_pageable, is_from_pageable;
-  bool is_lost; /* it crosses a broken link */
-  bool is_watched;
+  bool is_lost;    /* it crosses a broken link */
+  bool is_watched; /* for a host that reuses a pinned source without waiting */
   uint64_t writers;
-  unsigned char saved[]; /* the start of a watched source, or all of a pageable one */
+  unsigned char saved[]; /* a host source, as it was at the call */
 } copy;
 
 typedef struct fill {
@@ -60,8 +57,6 @@ static CUresult locate(uintptr_t address, size_t bytes, side expected, place *ou
   return CUDA_SUCCESS;
 }
 
-static size_t watched_bytes(size_t bytes) { return bytes < WATCHED_BYTES ? bytes : WATCHED_BYTES; }
-
 /* It grows whenever something in stream order may have written to the block. */
 static uint64_t writers_of(const sim_block *block) {
   return block->writes + sim_host_functions_begun;
@@ -75,7 +70,7 @@ static CUresult run_copy(void *arg) {
   }
   const void *from = job->is_from_pageable ? job->saved : sim_pointer(job->from);
   if (job->is_watched && job->writers == writers_of(sim_block_around(job->from)) &&
-      memcmp(from, job->saved, watched_bytes(job->bytes)) != 0) {
+      memcmp(from, job->saved, job->bytes) != 0) {
     sim_finding("race", "the host changed the pinned source of %s before the copy had run",
                 sim_running->work.name);
   }
@@ -102,7 +97,7 @@ static CUresult submit_copy(sim_lane *lane, place to, place from, size_t bytes) 
     return sim_misuse(CUDA_ERROR_INVALID_VALUE, "bounds", "the source and the target overlap");
   }
   bool is_watched = from.block && !is_on_gpu(from);
-  size_t saved_bytes = is_watched ? watched_bytes(bytes) : from.block ? 0 : bytes;
+  size_t saved_bytes = is_on_gpu(from) ? 0 : bytes;
   copy *job = sim_resize(NULL, sizeof *job + saved_bytes);
   *job = (copy){.to = to.translated,
                 .from = from.translated,

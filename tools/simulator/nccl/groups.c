@@ -12,6 +12,8 @@ typedef struct sim_group {
 
 static _Thread_local sim_group open_group;
 static _Thread_local int depth;
+static _Thread_local uint64_t thread_serial, groups_ended;
+static uint64_t threads_seen;
 
 static bool moves_data(const sim_request *request) { return request->verb > SIM_FINALISE; }
 
@@ -91,6 +93,7 @@ static void discard(sim_group *group, ncclResult_t error) {
 static ncclResult_t end_group(void) {
   sim_group group = open_group;
   open_group = (sim_group){0};
+  groups_ended++;
   if (group.error == ncclSuccess && group.first && !group.first->comm->is_blocking) {
     defer(&group);
     return ncclInProgress;
@@ -142,6 +145,9 @@ ncclResult_t sim_group_add(const sim_request *request, ncclResult_t refusal) {
   if (request->comm) {
     sim_request *copy = sim_nccl_new(sizeof *copy);
     *copy = *request;
+    if (!thread_serial) thread_serial = ++threads_seen;
+    copy->thread = thread_serial;
+    copy->group = groups_ended;
     *(open_group.first ? &open_group.last->next : &open_group.first) = copy;
     open_group.last = copy;
   }

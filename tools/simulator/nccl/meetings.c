@@ -100,6 +100,14 @@ static void compare(const sim_party *party, const sim_party *other) {
                       party->rank, a->count, other->rank, b->function, b->count, what);
 }
 
+/* The earlier call may block until this one is made, as it does while it makes its connections. */
+static void compare_groups(const sim_party *party, const sim_party *other) {
+  if (party->call.thread != other->call.thread || party->call.group == other->call.group) return;
+  sim_nccl_misuse(ncclInvalidUsage, party->call.function,
+                  "one thread calls for ranks %d and %d, and not within one group", other->rank,
+                  party->rank);
+}
+
 static const sim_party *party_on(const meeting *m, int gpu) {
   for (int i = 0; i < m->party_count; i++) {
     if (m->key.clique->gpus[m->parties[i].rank] == gpu) return &m->parties[i];
@@ -204,6 +212,7 @@ ncclResult_t sim_meeting_enter(sim_request *request) {
   for (const sim_party *other = m->parties; other < m->parties + m->party_count; other++) {
     if (!other->arrival) continue;
     compare(party, other);
+    compare_groups(party, other);
     if (!is_message(m)) compare_order(party, other);
   }
   party->arrival = ++arrivals;

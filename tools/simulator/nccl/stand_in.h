@@ -60,7 +60,8 @@ typedef struct sim_request {
   size_t count;
   ncclDataType_t type;
   ncclRedOp_t reduction;
-  int peer; /* or the root */
+  int peer;               /* or the root */
+  uint64_t thread, group; /* serial numbers: of its caller, and of the group among that thread's */
   struct sim_party *party;
 } sim_request;
 
