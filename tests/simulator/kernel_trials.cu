@@ -1,10 +1,11 @@
-/* Kernels for host_kernels_test.c. Each has two blocks of 64 threads and a buffer of 128 words. A
- * right one leaves in each thread's word that thread's number in the grid. */
+/* Kernels for trials. Each TRIAL has two blocks of 64 threads and a buffer of 128 words. A
+ * right one leaves in each thread's word that thread's number in the grid. Some make a mistake if
+ * `wrong` is 1. */
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <stdint.h>
 
-#define TRIAL(name) extern "C" __global__ void name(int *words, int *pageable, int zero)
+#define TRIAL(name) extern "C" __global__ void name(int *words, int *pageable, int zero, int wrong)
 
 constexpr int threads = 64;
 constexpr unsigned all = ~0U;
@@ -22,10 +23,11 @@ template <typename T> static __device__ T from_mirror_thread(T value, bool waits
 }
 
 TRIAL(static_shared) { answer(words, from_mirror_thread(self(), true) == (self() ^ 63)); }
-TRIAL(missing_barrier) { answer(words, from_mirror_thread(self(), false) == (self() ^ 63)); }
+TRIAL(missing_barrier) { answer(words, from_mirror_thread(self(), !wrong) == (self() ^ 63)); }
 
 TRIAL(overwrite_without_barrier) {
   int first = from_mirror_thread(self(), true);
+  if (!wrong) __syncthreads();
   words[self()] = from_mirror_thread(first, true);
 }
 
@@ -38,7 +40,7 @@ TRIAL(dynamic_shared) {
 
 TRIAL(past_dynamic_shared) {
   extern __shared__ __align__(16) int values[];
-  values[threadIdx.x + 1] = 0;
+  values[threadIdx.x + wrong] = 0;
 }
 
 TRIAL(unwritten_shared) {
@@ -109,41 +111,48 @@ TRIAL(maths) {
 __device__ unsigned arrivals;
 TRIAL(order) { words[atomicInc(&arrivals, 2 * threads - 1)] = self(); }
 
-TRIAL(read_past_end) { words[self()] = words[self() + 1]; }
-TRIAL(write_before_start) { words[self() - 1] = 0; }
-TRIAL(copy_past_end) { memcpy(words + 120, variable, 40 + zero); }
-TRIAL(pageable_pointer) { words[self()] = *pageable; }
-TRIAL(stored_pointer) { **reinterpret_cast<int **>(words) = 0; }
-TRIAL(misaligned_vector) { words[0] = reinterpret_cast<int4 *>(words + 2)[threadIdx.x % 2].y; }
-TRIAL(misaligned_atomic) { atomicAdd(reinterpret_cast<unsigned long long *>(words + 1), 1); }
-TRIAL(divide_by_zero) { words[self()] = self() / zero; }
-TRIAL(trap) { __trap(); }
-TRIAL(failed_assertion) { assert(zero == 1); }
-TRIAL(lane_outside_mask) { __syncwarp(1); }
+TRIAL(read_past_end) { variable[self()] = words[self() + wrong]; }
+TRIAL(write_before_start) { words[self() - wrong] = 0; }
+TRIAL(copy_past_end) { memcpy(words + 120, variable, 32 + 8 * wrong); }
+TRIAL(pageable_pointer) { variable[self()] = *(wrong ? pageable : words); }
+TRIAL(stored_pointer) { *(wrong ? *reinterpret_cast<int **>(words) : words) = 0; }
+TRIAL(misaligned_vector) { variable[self()] = reinterpret_cast<int4 *>(words + 2 * wrong)[zero].y; }
+TRIAL(misaligned_atomic) { atomicAdd(reinterpret_cast<unsigned long long *>(words + wrong), 1); }
+TRIAL(divide_by_zero) { words[self()] = self() / (2 - 2 * wrong); }
+TRIAL(failed_assertion) { assert(wrong == 0); }
+TRIAL(lane_outside_mask) { __syncwarp(wrong ? 1 : all); }
+
+TRIAL(trap) {
+  if (wrong) __trap();
+}
 
 __device__ const char *text = "constant";
-TRIAL(write_to_constant) { *const_cast<char *>(text) = 0; }
+TRIAL(write_to_constant) {
+  *(wrong ? const_cast<char *>(text) : reinterpret_cast<char *>(words)) = 0;
+}
 
 TRIAL(spin) {
-  while (*static_cast<volatile int *>(words) != 1) {
+  while (*static_cast<volatile int *>(words) != wrong) {
   }
 }
 
 TRIAL(divergent_barrier) {
-  if (threadIdx.x < 32)
+  if (wrong && threadIdx.x < 32)
     __syncthreads();
   else
     __syncthreads();
 }
 
 TRIAL(absent_lane) {
-  if (threadIdx.x == 0)
+  if (wrong && threadIdx.x == 0)
     __syncthreads();
   else
     __syncwarp();
 }
 
-extern "C" __global__ void __launch_bounds__(threads / 2, 1) too_many_threads(int *, int *, int) {}
+extern "C" __global__ void __launch_bounds__(threads / 2, 1) narrow() {}
+extern "C" __global__ void nothing() {}
+extern "C" __global__ void store(int *word, int value) { *word = value; }
 
 /* For two streams at once. */
 TRIAL(write_even_words) { words[self() / 2 * 2] = 0; }
