@@ -12,8 +12,9 @@ static pdv_error *read_error(pdv_scope *s, pdv_tensor *x, int replica) {
 }
 
 /* A broadcast from replica 0 does not even read the bad value. */
+static const pdv_collective_kind kinds[] = {PDV_ALLREDUCE, PDV_BROADCAST, PDV_ALLGATHER};
+
 TEST_IN_BOTH_MODES(bad_data_on_one_replica_stops_every_replicas_update) {
-  static const pdv_collective_kind kinds[] = {PDV_ALLREDUCE, PDV_BROADCAST, PDV_ALLGATHER};
   pdv_scope *s = open_parallel_gpus(3);
   for (int i = 0; i < COUNT_OF(kinds); i++) {
     pdv_tensor *v = pdv_variable(s, floats(s, "1"));
@@ -30,24 +31,36 @@ TEST_IN_BOTH_MODES(bad_data_on_one_replica_stops_every_replicas_update) {
 }
 
 static atomic_int told;
+static pdv_collective_kind named_kind;
 
+/* The bad replica starts first and does no share, so only its fence can tell the others. */
 static void update_by_name(pdv_scope *s, int r) {
-  pdv_tensor *v = pdv_variable(s, floats(s, "[1]"));
+  pdv_tensor *v = pdv_variable(s, floats(s, "1"));
   pdv_request *request = NULL;
   pdv_tensor *x = pick(s, r == 1 ? "[7]" : "[0]");
-  REQUIRE_OK(pdv_start(s, "x", HOW(), &x, 1, &request));
+  if (r != 1) latch_wait(&reached[0], 1);
+  REQUIRE_OK(pdv_start(s, "x", HOW(.kind = named_kind), &x, 1, &request));
+  if (r == 1) {
+    latch_signal(&reached[0]);
+    latch_wait(&reached[1], 2);
+  }
   REQUIRE_OK(pdv_request_finish(request, &x));
-  pdv_assign_add(s, v, x);
+  latch_signal(&reached[1]);
+  pdv_assign_add(s, v, pdv_sum_all(s, x));
   pdv_tensor_release(x);
   pdv_barrier(s);
   told += strstr(text_of(v).text, "gather on GPU:1") != NULL;
-  REQUIRE_TENSOR(v, "[1]");
+  REQUIRE_TENSOR(v, "1");
 }
 
 TEST(so_it_does_through_a_named_call_and_is_reported_once) {
   open_parallel_gpus(3);
-  EXPECT_OK(run_on(rig.parallel, update_by_name));
-  assert_int_equal(told, 1);
+  for (int i = 0; i < COUNT_OF(kinds); i++) {
+    told = 0;
+    named_kind = kinds[i];
+    EXPECT_OK(run_on(rig.parallel, update_by_name));
+    assert_int_equal(told, 1);
+  }
 }
 
 TEST_IN_BOTH_MODES(in_a_group_with_a_cpu_it_fails_the_call) {
@@ -79,6 +92,32 @@ static void arrive_late(pdv_scope *s, int r) {
 TEST(so_is_a_missed_deadline) {
   open_parallel_gpus(3);
   EXPECT_OK(run_on(rig.parallel, arrive_late));
+}
+
+/* collective_test.sh fails calls of the first round in turn. The second reuses its
+ * memory before anything is read. */
+TEST(a_failed_driver_call_costs_at_most_its_round) {
+  enum { ROUNDS = 2 };
+  pdv_scope *s = open_parallel_gpus(3);
+  pdv_tensor *sums[ROUNDS] = {NULL};
+  int failures = 0;
+  for (int round = 0; round < ROUNDS; round++) {
+    pdv_scope *step = pdv_scope_nest(s);
+    pdv_tensor *x = pdv_full(step, PDV_FLOAT32, 1, &(int64_t){300}, round + 1);
+    sums[round] = pdv_tensor_retain(pdv_neg(step, pdv_allreduce(step, x, PDV_SUM)));
+    pdv_error *error = pdv_scope_close(step);
+    if (!error) continue;
+    EXPECT_CONTAINS(pdv_error_message(error), "failed with CUDA_ERROR");
+    pdv_error_release(error);
+    pdv_tensor_release(sums[round]);
+    sums[round] = NULL;
+    failures++;
+  }
+  assert_in_range(failures, 0, 1);
+  for (int round = 0; round < ROUNDS; round++) {
+    if (sums[round]) assert_true(value_of(sums[round]) == -3 * (round + 1));
+    pdv_tensor_release(sums[round]);
+  }
 }
 
 static int64_t most_of_a_gpu;

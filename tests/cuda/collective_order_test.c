@@ -59,27 +59,28 @@ TEST(nor_for_a_named_one) {
   EXPECT_OK(run_on(rig.parallel, chain_named_calls));
 }
 
-static pdv_tensor *outside[3];
-static pdv_tensor *results[3];
+static pdv_scope *asides[3];
 
-static void sum_outside_by_name(pdv_scope *s, int r) {
+/* Another queue writes the input, then reuses its memory, and then reads the result. */
+static void sum_for_another_queue(pdv_scope *s, int r) {
+  pdv_scope *aside = asides[r];
+  pdv_tensor *x = ones(aside);
   pdv_request *request = NULL;
-  REQUIRE_OK(pdv_start(s, "x", HOW(), &outside[r], 1, &request));
-  REQUIRE_OK(pdv_request_finish(request, &results[r]));
+  pdv_tensor *result = NULL;
+  REQUIRE_OK(pdv_start(s, "x", HOW(), &x, 1, &request));
+  REQUIRE_OK(pdv_request_finish(request, &result));
+  pdv_scope_drop(aside, x);
+  ones(aside);
+  pdv_tensor *negated = pdv_neg(aside, result);
+  pdv_tensor_release(result);
+  pdv_barrier(s);
+  REQUIRE(value_of(negated) == -3);
 }
 
 TEST(a_named_call_is_ordered_with_other_queues_before_and_after_it) {
   open_parallel_gpus(3);
-  pdv_scope *scopes[3];
-  for (int r = 0; r < 3; r++) outside[r] = ones(scopes[r] = sync_scope_on(gpu(r)));
-  EXPECT_OK(run_on(rig.parallel, sum_outside_by_name));
-  pdv_tensor *negated[3];
-  for (int r = 0; r < 3; r++) {
-    pdv_scope_drop(scopes[r], outside[r]);
-    negated[r] = pdv_neg(scopes[r], results[r]);
-    pdv_tensor_release(results[r]);
-  }
-  for (int r = 0; r < 3; r++) assert_true(value_of(negated[r]) == -3);
+  for (int r = 0; r < 3; r++) asides[r] = sync_scope_on(gpu(r));
+  EXPECT_OK(run_on(rig.parallel, sum_for_another_queue));
 }
 
 static void sum_with_a_cpu(pdv_scope *s, int r UNUSED) {

@@ -28,4 +28,15 @@ test_broken_peer_copies() { passes bits '*every_form*' --broken-peer-copies; }
 
 test_no_pools() { passes order '*regrow*' --no-pools; }
 
+# The first half of the calls covers the first round.
+test_a_failed_wait_or_record_leaves_no_buffer_unguarded() {
+  local name call
+  passes fault 'a_failed_driver_call*' --statistics=counts
+  for name in cuStreamWaitEvent cuEventRecord; do
+    for call in $(seq "$(jq ".functions.$name / 2 | floor" counts)"); do
+      passes fault 'a_failed_driver_call*' --fail-at="$name:$call"
+    done
+  done
+}
+
 run_tests

@@ -92,7 +92,6 @@ TEST(stuck_when_the_context_closes) {
   EXPECT_CONTAINS(text_of(v).text, OVERDUE);
 }
 
-/* Some call is running whenever the watchdog looks. */
 TEST(a_long_run_of_sound_calls_outlasts_the_deadline) {
   pdv_scope *s = open_with_deadline(SHORT_SECONDS);
   pdv_tensor *ones = long_vector(s, 1);
