@@ -22,7 +22,9 @@ enum { NO_VALUE = UINT8_MAX, REPORTS_PER_BATCH = 64 };
 /* Pinned, and kept until the machine stops: a kernel may read one after its stream has closed. By
  * then it may be another stream's, whose tickets are all later. */
 typedef struct pdvi_report {
-  _Atomic uint64_t words[PDVI_REPORT_MESSAGE + PDV_CUDA_ALARM_WORDS];
+  /* Clearing turns to the other page, since another stream may have yet to inherit this one. */
+  _Atomic uint64_t pages[2][PDVI_REPORT_MESSAGE + PDV_CUDA_ALARM_WORDS];
+  atomic_bool page;
   struct pdvi_report *next; /* while it is spare */
 } pdvi_report;
 
@@ -44,6 +46,10 @@ typedef struct pdvi_watch {
   uint32_t source_count;
 } pdvi_watch;
 
+static _Atomic uint64_t *words_of(pdvi_report *report) {
+  return report->pages[atomic_load(&report->page)];
+}
+
 static void give_report(pdvi_machine *machine, pdvi_report *report) {
   pthread_mutex_lock(&machine->report_lock);
   report->next = machine->spare_reports;
@@ -64,7 +70,7 @@ static pdv_error *take_report(pdvi_stream *stream, pdvi_report **out_report) {
   atomic_fetch_add(&stream->device->allocations, 1);
   pdv_error *error = pdvi_pinned_allocate(gpu, sizeof(pdvi_report_batch), &memory);
   if (error) return error;
-  pdvi_report_batch *batch = memory;
+  pdvi_report_batch *batch = memset(memory, 0, sizeof *batch);
   pthread_mutex_lock(&gpu->lock);
   batch->next = gpu->report_batches;
   gpu->report_batches = batch;
@@ -96,8 +102,12 @@ static pdv_error *clear(pdvi_stream *stream) {
   pdvi_watch *watch = stream->watch;
   pdv_error *error = PDVI_CUDA(stream->gpu, cuMemsetD8Async, pdvi_address(watch->pending.raised), 0,
                                sizeof(uint32_t), stream->handle);
-  if (!error) atomic_store(&watch->report->words[PDVI_REPORT_TICKET], 0);
-  return error;
+  if (error) return error;
+  bool page = !atomic_load(&watch->report->page);
+  atomic_store(&watch->report->pages[page][PDVI_REPORT_TICKET], 0);
+  atomic_store(&watch->report->page, page);
+  watch->pending.report = (volatile uint64_t *)words_of(watch->report);
+  return NULL;
 }
 
 static pdv_error *open_watch(pdvi_stream *stream) {
@@ -110,7 +120,6 @@ static pdv_error *open_watch(pdvi_stream *stream) {
   pdv_error *error = take_report(stream, &watch->report);
   if (!error) error = pdvi_stream_allocate(stream, sizeof(uint32_t), &raised);
   watch->pending.raised = raised;
-  watch->pending.report = (volatile uint64_t *)watch->report;
   if (!error) error = clear(stream);
   if (error) pdvi_watch_close(stream);
   return error;
@@ -140,7 +149,7 @@ pdv_error *pdvi_alarm_set(pdvi_stream *stream, const char *op, pdv_code code, co
 /* False unless a launch up to `ticket`, which is over, raised the alarm. */
 static bool read_report(const pdvi_watch *watch, uint64_t ticket, message *out_message,
                         int64_t *out_value) {
-  const _Atomic uint64_t *report = watch->report->words;
+  const _Atomic uint64_t *report = words_of(watch->report);
   uint64_t raised_by = atomic_load(&report[PDVI_REPORT_TICKET]);
   if (!raised_by || raised_by > ticket) return false;
   uint64_t words[PDV_CUDA_ALARM_WORDS];
@@ -213,7 +222,7 @@ pdv_error *pdvi_alarm_inherit(pdvi_stream *stream, pdvi_event *fence) {
   pdvi_watch *watch = stream->watch;
   if (watch->source_count == PDVI_ALARM_SOURCES && (error = launch_pending(stream))) return error;
   watch->pending.sources[watch->source_count++] =
-      (struct pdvi_alarm_source){(volatile uint64_t *)source->report, fence->ticket};
+      (struct pdvi_alarm_source){(volatile uint64_t *)words_of(source->report), fence->ticket};
   return NULL;
 }
 

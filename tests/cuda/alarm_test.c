@@ -49,6 +49,17 @@ TEST(emptying_the_caches_does_not_lose_it) {
   pdv_tensor_release(bad);
 }
 
+TEST(an_update_that_is_queued_elsewhere_stays_stopped_once_it_is_cleared) {
+  pdv_scope *s = open_gpus(1);
+  pdv_scope *other = sync_scope_on(gpu(0));
+  pdv_tensor *v = pdv_variable(other, floats(other, "[1]"));
+  pdv_tensor *bad = pick(s, "[7]");
+  pdv_assign_add(other, v, pdv_add(other, bad, floats(other, "[5]")));
+  EXPECT_BAD_INDEX(read_error(bad), "GPU:0");
+  EXPECT_TENSOR(pick(s, "[0]"), "[10]");
+  EXPECT_TENSOR(v, "[1]");
+}
+
 TEST(it_follows_its_data_to_other_gpus_and_stops_their_updates) {
   pdv_scope *s = open_gpus(3);
   pdv_scope *middle = sync_scope_on(gpu(1));
