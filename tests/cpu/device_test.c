@@ -21,7 +21,8 @@ static int restore_machine(void **state) {
 static void open_context(const char *machine, pdv_cpu_layout layout, int count) {
   if (context) assert_null(pdv_context_close(context));
   if (machine) assert_int_equal(setenv("HWLOC_SYNTHETIC", machine, 1), 0);
-  pdv_context_options options = {.size = sizeof options, .cpu_count = count, .cpu_layout = layout};
+  pdv_context_options options = {
+      .size = sizeof options, .cpu_count = count, .cpu_layout = layout, .gpu_count = PDV_NO_GPUS};
   assert_string_equal(pdv_error_message(pdv_context_create(&options, &context)), "");
 }
 

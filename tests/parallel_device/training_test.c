@@ -102,7 +102,8 @@ TEST_IN_BOTH_MODES(random_streams_are_mirrored_or_each_replicas_own_and_repeat_u
 }
 
 static pdv_device *group_in_new_context(int size, pdv_context **out_context) {
-  pdv_context_options options = {.size = sizeof options, .cpu_count = size};
+  pdv_context_options options = {
+      .size = sizeof options, .cpu_count = size, .gpu_count = PDV_NO_GPUS};
   pdv_device *device = NULL;
   EXPECT_OK(pdv_context_create(&options, out_context));
   EXPECT_OK(pdv_parallel_create(*out_context, "auto", NULL, &device));

@@ -310,6 +310,7 @@ static void define_kernels(const char *type) {
                                .destroy_state = destroy_workspace}};
   for (int i = 0; i < COUNT_OF(kernels); i++) {
     kernels[i].device_type = type;
+    kernels[i].priority = strcmp(type, "GPU") == 0; /* above the built-in ones */
     kernels[i].dtypes = PDV_DTYPE_BIT(PDV_FLOAT32);
     define_kernel(kernels[i]);
   }
