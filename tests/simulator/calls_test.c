@@ -111,12 +111,35 @@ TWINS(a_function_of_another_gpu, "context", "the function is of GPU 1") {
 }
 
 TWINS(a_function_of_an_unloaded_module, "handle", "the function was destroyed") {
-  CUmodule module;
+  CUmodule module = trial_module();
   CUfunction function;
-  MUST(cuModuleLoadData(&module, ".version 9.0 .target sm_75"));
   MUST(cuModuleGetFunction(&function, module, "nothing"));
   if (is_wrong) MUST(cuModuleUnload(module));
   REFUSED(launch(function, one_thread), NO_HANDLE);
+}
+
+TWINS(a_module_of_another_gpu, "context", "the module is of GPU 0") {
+  CUmodule module = trial_module();
+  trial_use_gpu(is_wrong);
+  REFUSED(cuModuleUnload(module), NO_CONTEXT);
+}
+
+TWINS(launching_an_enumerated_function, "unsupported", "launching an enumerated function") {
+  CUfunction function = trial_kernel("nothing");
+  if (is_wrong) MUST(cuModuleEnumerateFunctions(&function, 1, trial_module()));
+  REFUSED(launch(function, one_thread), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TWINS(packed_arguments, "unsupported", "`extra` is not simulated") {
+  void *extra[] = {NULL};
+  REFUSED(cuLaunchKernel(trial_kernel("nothing"), 1, 1, 1, 1, 1, 1, 0, STREAM, NULL,
+                         EITHER(extra, NULL)),
+          CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TWINS(a_missing_library_of_kernels, "options", "cannot load kernels: ./absent.so") {
+  if (is_wrong) setenv("PARDEV_SIM_KERNELS", "./absent.so:" TRIAL_KERNELS, 1);
+  MUST(launch(trial_kernel("nothing"), one_thread));
 }
 
 #define SHAPE(name, text, ...)                                                                \
@@ -169,8 +192,7 @@ LEAK(leaked_memory, BELONGING, CUdeviceptr, cuMemAlloc(&it, 1), cuMemFree(it))
 LEAK(leaked_pinned_memory, BELONGING, void *, cuMemAllocHost(&it, 1), cuMemFreeHost(it))
 LEAK(a_leaked_event, BELONGING, CUevent, cuEventCreate(&it, 0), cuEventDestroy(it))
 LEAK(a_leaked_stream, BELONGING, CUstream, cuStreamCreate(&it, 0), cuStreamDestroy(it))
-LEAK(a_leaked_module, BELONGING, CUmodule, cuModuleLoadData(&it, ".version .target"),
-     cuModuleUnload(it))
+LEAK(a_leaked_module, BELONGING, CUmodule, cuModuleLoadData(&it, TRIAL_IMAGE), cuModuleUnload(it))
 LEAK(a_leaked_context, "retained context: 1 left at exit", CUcontext,
      cuDevicePrimaryCtxRetain(&it, 0), cuDevicePrimaryCtxRelease(0))
 LEAK(a_leaked_pool, "pool: 1 left at exit", CUmemoryPool, cuMemPoolCreate(&it, &pool_properties),

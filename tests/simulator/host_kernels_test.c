@@ -50,6 +50,8 @@ ANSWERS(maths)
 
 MISTAKE(missing_barrier, CUDA_SUCCESS, "race", "writes shared memory that thread")
 MISTAKE(overwrite_without_barrier, CUDA_SUCCESS, "race", "with no barrier between")
+MISTAKE(atomic_without_barrier, CUDA_SUCCESS, "race", "with no barrier between")
+MISTAKE(total_without_barrier, CUDA_SUCCESS, "race", "atomically uses shared memory that thread")
 MISTAKE(past_dynamic_shared, CUDA_ERROR_ILLEGAL_ADDRESS, "bounds",
         "past the end of the block's shared")
 MISTAKE(read_past_end, CUDA_ERROR_ILLEGAL_ADDRESS, "bounds",

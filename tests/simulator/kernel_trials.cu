@@ -31,6 +31,22 @@ TRIAL(overwrite_without_barrier) {
   words[self()] = from_mirror_thread(first, true);
 }
 
+TRIAL(atomic_without_barrier) {
+  __shared__ int counts[threads];
+  counts[threadIdx.x] = 0;
+  if (!wrong) __syncthreads();
+  atomicAdd(&counts[threadIdx.x ^ 1], 1);
+}
+
+TRIAL(total_without_barrier) {
+  __shared__ int total;
+  if (threadIdx.x == 0) total = 0;
+  __syncthreads();
+  atomicAdd(&total, 1);
+  if (!wrong) __syncthreads();
+  words[self()] = total;
+}
+
 TRIAL(dynamic_shared) {
   extern __shared__ __align__(16) int values[];
   values[threadIdx.x] = self();

@@ -89,6 +89,27 @@ RIGHT_WITH(a_full_gpu_recovers, .options = {"--memory=1000"}) {
   MUST(cuMemAllocAsync(&more, TRIAL_BYTES, STREAM));
 }
 
+TWINS(a_pool_of_the_host, "unsupported", "only pools of a GPU are simulated") {
+  CUmemPoolProps properties = {
+      .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .location.type = EITHER(CU_MEM_LOCATION_TYPE_HOST_NUMA, CU_MEM_LOCATION_TYPE_DEVICE)};
+  REFUSED(cuMemPoolCreate(&(CUmemoryPool){0}, &properties), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TWINS(an_unknown_pool_attribute, "unsupported", "cuMemPoolSetAttribute: attribute 8 is not") {
+  CUmemoryPool pool;
+  MUST(cuDeviceGetDefaultMemPool(&pool, 0));
+  CUmemPool_attribute name =
+      EITHER(CU_MEMPOOL_ATTR_USED_MEM_HIGH, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+  REFUSED(cuMemPoolSetAttribute(pool, name, &(uint64_t){0}), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TWINS(an_unknown_pointer_attribute, "unsupported", "cuPointerGetAttribute: attribute 7 is not") {
+  CUpointer_attribute name =
+      EITHER(CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_SIZE);
+  REFUSED(cuPointerGetAttribute(&(uint64_t){0}, name, trial_bytes()), CUDA_ERROR_NOT_SUPPORTED);
+}
+
 /* Lets GPU 0 use GPU 1's pool. */
 static CUresult grant(void) {
   CUmemoryPool pool;

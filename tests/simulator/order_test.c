@@ -51,7 +51,7 @@ TWINS(a_read_that_may_precede_a_write, "race",
       .in_each_schedule = true) {
   CUdeviceptr bytes = trial_bytes();
   fill(bytes, FIRST);
-  MUST(cuMemFreeHost(trial_pinned_bytes())); /* the values come out right, but only by luck */
+  trial_pinned_bytes(); /* happens to wait, so the values come out right */
   if (!is_wrong) trial_order(SECOND, FIRST);
   read_from(bytes, SECOND);
   MUST(cuCtxSynchronize());

@@ -82,11 +82,15 @@ void trial_order(CUstream waiter, CUstream awaited) {
   MUST(cuStreamWaitEvent(waiter, event, 0));
 }
 
-CUfunction trial_kernel(const char *name) {
+CUmodule trial_module(void) {
   CUmodule module;
+  MUST(cuModuleLoadData(&module, TRIAL_IMAGE));
+  return module;
+}
+
+CUfunction trial_kernel(const char *name) {
   CUfunction function;
-  MUST(cuModuleLoadData(&module, ".version 9.0 .target sm_75"));
-  MUST(cuModuleGetFunction(&function, module, name));
+  MUST(cuModuleGetFunction(&function, trial_module(), name));
   return function;
 }
 
@@ -103,7 +107,7 @@ void trial_exit(void) {
 static _Noreturn void run_inside(void (*program)(void)) {
   signal(SIGSEGV, SIG_DFL); /* cmocka's handler would go on to the next test */
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-  setenv("PARDEV_SIM_KERNELS", "build/tests/simulator/kernel_trials.so", 1);
+  setenv("PARDEV_SIM_KERNELS", TRIAL_KERNELS, 1);
   MUST(cuInit(0));
   for (int gpu = TRIAL_GPUS - 1; gpu >= 0; gpu--) {
     MUST(cuDevicePrimaryCtxRetain(&trial_contexts[gpu], gpu));

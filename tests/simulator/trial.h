@@ -82,7 +82,11 @@ CUevent trial_event(void);
 /* Orders what `waiter` does next after what `awaited`, of the current GPU, has been given. */
 void trial_order(CUstream waiter, CUstream awaited);
 
-/* Of a module that is loaded for it; the names are those of kernel_trials.cu. */
+#define TRIAL_IMAGE ".version 9.0 .target sm_75"
+#define TRIAL_KERNELS "build/tests/simulator/kernel_trials.so"
+
+/* Each loads a module, which has the kernels of kernel_trials.cu. */
+CUmodule trial_module(void);
 CUfunction trial_kernel(const char *name);
 
 /* Releases what the program started with and exits, so that what else it has left is a leak. */

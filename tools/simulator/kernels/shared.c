@@ -16,7 +16,8 @@ typedef struct visit {
 typedef struct byte_history {
   uint64_t filled;
   visit write;
-  visit reads[2]; /* by different threads, so that a writer's own read cannot hide another's */
+  visit reads[2];   /* by different threads, so that a writer's own read cannot hide another's */
+  visit atomics[2]; /* likewise */
 } byte_history;
 
 static byte_history *histories;
@@ -61,18 +62,16 @@ static void check_order(visit earlier, const char *does, const char *did) {
 }
 
 static void record(byte_history *history, sim_access access) {
-  visit self = {.time = now & ((UINT64_C(1) << 54) - 1), .thread = sim_now.thread & 1023};
-  if (access == SIM_READ) {
-    check_order(history->write, "reads", "wrote");
-    history->reads[!is_ordered(history->reads[0])] = self;
-  } else if (access == SIM_WRITE) {
-    check_order(history->write, "writes", "wrote");
-    check_order(history->reads[0], "writes", "read");
-    check_order(history->reads[1], "writes", "read");
-    history->write = self;
-  } else {
-    check_order(history->write, "atomically uses", "wrote");
+  static const char *const verbs[] = {"reads", "writes", "atomically uses"};
+  const char *does = verbs[access];
+  check_order(history->write, does, "wrote");
+  for (int i = 0; i < 2; i++) {
+    if (access != SIM_READ) check_order(history->reads[i], does, "read");
+    if (access != SIM_ATOMIC) check_order(history->atomics[i], does, "used atomically");
   }
+  visit self = {.time = now & ((UINT64_C(1) << 54) - 1), .thread = sim_now.thread & 1023};
+  visit *pair = access == SIM_READ ? history->reads : history->atomics;
+  *(access == SIM_WRITE ? &history->write : &pair[!is_ordered(pair[0])]) = self;
 }
 
 bool sim_shared_access(uintptr_t address, size_t bytes, sim_access access) {
