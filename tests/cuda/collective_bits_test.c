@@ -26,13 +26,16 @@ static void as_op_and_by_name(pdv_scope *s, int r) {
 
 /* One more than a kernel takes goes through the host. */
 TEST(so_do_the_largest_group_that_kernels_take_and_the_next) {
-  open_gpus(65);
-  pdv_device *devices[] = {parallel_over("gpu:0-63"), parallel_over("gpu:0-64")};
-  for (int d = 0; d < COUNT_OF(devices); d++) {
-    check_trial(devices[d], run_on, as_op,
-                plain_trial(64 + d, (pdv_collective){.reduction = PDV_MEAN}, PDV_FLOAT32, 67));
-    check_trial(devices[d], run_on, as_op,
-                plain_trial(64 + d, (pdv_collective){.reduction = PDV_ADASUM}, PDV_FLOAT16, 5));
+  open_gpus(3);
+  for (int size = 64; size <= 65; size++) {
+    char spec[512] = "gpu:0";
+    for (int i = 1; i < size; i++) snprintf(strchr(spec, '\0'), sizeof ",gpu:0", ",gpu:%d", i % 3);
+    pdv_device *device = parallel_over(spec);
+    check_trial(device, run_on, as_op,
+                plain_trial(size, (pdv_collective){.reduction = PDV_MEAN}, PDV_FLOAT32, 67));
+    if (size == 64)
+      check_trial(device, run_on, as_op,
+                  plain_trial(size, (pdv_collective){.reduction = PDV_ADASUM}, PDV_FLOAT16, 5));
   }
 }
 
@@ -83,6 +86,26 @@ TEST(a_share_of_several_stages_matches_the_model) {
   open_parallel_gpus(2);
   check_trial(rig.parallel, run_on, as_op,
               plain_trial(2, (pdv_collective){0}, PDV_FLOAT64, (1 << 18) + 131));
+}
+
+TEST(one_gpu_may_be_listed_four_times) {
+  open_gpus(1);
+  pdv_scope *s = scope_on(parallel_over("gpu:0,gpu:0,gpu:0,gpu:0"));
+  EXPECT_TENSOR(pdv_allreduce(s, floats(s, "{1|2|3|4}"), PDV_SUM), "{10|10|10|10}");
+}
+
+TEST(gathering_shards_gives_the_rows_back_however_few) {
+  pdv_scope *s = open_parallel_gpus(4);
+  int32_t rows[20];
+  int32_t got[COUNT_OF(rows)];
+  for (int i = 0; i < COUNT_OF(rows); i++) rows[i] = i + 1;
+  for (int64_t count = 0; count <= COUNT_OF(rows); count++) {
+    pdv_tensor *shards = pdv_shard(s, pdv_constant(s, PDV_INT32, 1, &count, rows));
+    size_t bytes = (size_t)count * sizeof *rows;
+    memset(got, 0, sizeof got);
+    EXPECT_OK(pdv_tensor_read(pdv_unpack(s, pdv_allgather(s, shards), 3), got, bytes));
+    assert_memory_equal(got, rows, bytes);
+  }
 }
 
 static int pairs[2];

@@ -94,8 +94,8 @@ TEST(so_is_a_missed_deadline) {
   EXPECT_OK(run_on(rig.parallel, arrive_late));
 }
 
-/* collective_test.sh fails calls of the first round in turn. The second reuses its
- * memory before anything is read. */
+/* collective_test.sh fails calls of the first round in turn. The second reuses its memory before
+ * anything is read. */
 TEST(a_failed_driver_call_costs_at_most_its_round) {
   enum { ROUNDS = 2 };
   pdv_scope *s = open_parallel_gpus(3);

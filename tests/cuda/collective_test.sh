@@ -6,23 +6,26 @@ for part in bits fault order; do build_for_test "cuda/collective_${part}_test"; 
 
 passes() { run 0 simulated "${@:3}" 3 "$build/tests/cuda/collective_$1_test" "$2"; }
 
-# on_machine BITS OPTION...: BITS selects from the slowest file.
 on_machine() {
-  passes order '*' "${@:2}"
-  passes fault '*' "${@:2}"
-  passes bits "$@"
+  passes order '*' "$@"
+  passes fault '*' "$@"
+  passes bits 'every_form*' "$@"
+  passes bits '*mix' "$@"
 }
 
-test_eager_schedule() { on_machine '*every_form*' --schedule=eager; }
+test_late_schedule() { on_machine --no-peer-access; }
 
-test_random_schedule() { on_machine '*every_form*' --schedule=random --seed=1; }
-
-test_mixed_groups_on_those() {
-  passes bits '*mix' --schedule=eager --no-peer-access
-  passes bits '*mix' --schedule=random --seed=2
+test_eager_schedule() {
+  on_machine --schedule=eager
+  on_machine --schedule=eager --no-peer-access
 }
 
-test_no_peer_access() { on_machine '*model*' --no-peer-access --schedule=random --seed=3; }
+test_random_schedule() {
+  on_machine --schedule=random --seed=1
+  on_machine --schedule=random --seed=2 --no-peer-access
+}
+
+test_long_shares_are_staged() { passes bits '*share*' --no-peer-access; }
 
 test_broken_peer_copies() { passes bits '*every_form*' --broken-peer-copies; }
 

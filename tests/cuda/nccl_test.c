@@ -98,6 +98,8 @@ static void make_mistakes(pdv_scope *s, int r) {
   pdv_tensor *x = number(s, r);
   REQUIRE_FAILS(s, sum(s, r == 2 ? typed(s, PDV_INT32, "1") : x), PDV_FAILED_PRECONDITION,
                 "replica 2 has dtype int32");
+  REQUIRE_FAILS(s, sum(s, r == 0 ? typed(s, PDV_BFLOAT16, "1") : x), PDV_FAILED_PRECONDITION,
+                "replica 0 has dtype bfloat16");
   REQUIRE_FAILS(s, r == 0 ? pdv_allreduce(s, x, PDV_SUM) : sum(s, x), PDV_FAILED_PRECONDITION,
                 "replica 0 has any_order false");
   if (r == 1) latch_wait(&reached[0], 2);
@@ -110,6 +112,30 @@ static void make_mistakes(pdv_scope *s, int r) {
 TEST(checks_and_deadlines_stay_on) {
   open_parallel_gpus(3);
   EXPECT_OK(run_on(rig.parallel, make_mistakes));
+}
+
+static pdv_scope *waiting;
+
+static void cancel_a_call(pdv_scope *s, int r) {
+  pdv_tensor *x = sum(s, number(s, 1));
+  if (r == 1) {
+    latch_wait(&reached[0], 1);
+    pdv_scope_cancel(waiting);
+    latch_signal(&reached[1]);
+    latch_wait(&reached[2], 1);
+    return;
+  }
+  waiting = pdv_scope_nest(s);
+  latch_signal(&reached[0]);
+  sum(waiting, x);
+  latch_wait(&reached[1], 1);
+  REQUIRE_ERROR(pdv_scope_close(waiting), PDV_CANCELLED);
+  latch_signal(&reached[2]);
+}
+
+TEST(a_call_that_one_replica_never_makes_can_be_cancelled) {
+  open_parallel_gpus(2);
+  EXPECT_OK(run_on(rig.parallel, cancel_a_call));
 }
 
 static int groups[2];
