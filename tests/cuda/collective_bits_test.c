@@ -29,7 +29,9 @@ TEST(so_do_the_largest_group_that_kernels_take_and_the_next) {
   open_gpus(3);
   for (int size = 64; size <= 65; size++) {
     char spec[512] = "gpu:0";
-    for (int i = 1; i < size; i++) snprintf(strchr(spec, '\0'), sizeof ",gpu:0", ",gpu:%d", i % 3);
+    size_t length = strlen(spec);
+    for (int i = 1; i < size; i++)
+      length += (size_t)snprintf(spec + length, sizeof spec - length, ",gpu:%d", i % 3);
     pdv_device *device = parallel_over(spec);
     check_trial(device, run_on, as_op,
                 plain_trial(size, (pdv_collective){.reduction = PDV_MEAN}, PDV_FLOAT32, 67));
