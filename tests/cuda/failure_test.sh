@@ -7,6 +7,9 @@ tour=$build/tests/cuda/tour
 build_for_test cuda/tour
 stub=$(configured cuda)/lib64/stubs/libcuda.so
 
+# What a failure may be reported as, by a library that called the driver or ran after it.
+knock_on='out of memory|CUDA_ERROR_ILLEGAL_ADDRESS|NCCL failed|the GPU program failed to execute'
+
 # A failure of one of these loses work or a kernel, so it can never be passed over.
 needed='cu(Init|LaunchKernel|MemcpyHtoDAsync|MemcpyDtoDAsync|StreamCreate|ModuleLoadData)|cublasGemm.*|ncclAllReduce'
 
@@ -58,7 +61,7 @@ sweep() {
   for call in $(calls_to_fail "$turn"); do
     name=${call%:*}
     run 0 simulated "$@" --fail-at="$call" 2 timeout 30 "$tour"
-    ! grep -qvE "^right$|$name|${name/#nccl*/NCCL}|out of memory|CUDA_ERROR_ILLEGAL_ADDRESS" out ||
+    ! grep -qvE "^right$|$name|${name/#nccl*/NCCL}|$knock_on" out ||
       fail "$call: $(cat out)"
     [[ ! $name =~ ^($needed)$ ]] || grep -qv '^right$' out || fail "$call was not reported"
     echo "$call $(grep -c '^right$' out || true)" >>"${SWEEP_LOG:-log}"
