@@ -4,6 +4,8 @@
 #include "cpu/register.h"
 #include "cuda/register.h"
 #include "custom_device/handler.h"
+#include "custom_device/pack.h"
+#include "graph/register.h"
 #include "ops/register.h"
 #include "parallel_device/spread.h"
 #include "runtime/context.h"
@@ -18,6 +20,8 @@ pdv_error *pdv_context_create(const pdv_context_options *options, pdv_context **
   if (!error) error = pdvi_variables_register(context);
   if (!error) error = pdvi_collectives_register(context);
   if (!error) error = pdvi_spread_register(context);
+  if (!error) error = pdvi_packing_register(context);
+  if (!error) error = pdvi_graphs_register(context);
   if (!error) error = pdvi_cpu_register(context, &context->options);
   if (!error) error = pdvi_cuda_register(context);
   if (error) return pdvi_error_first(error, pdv_context_close(context));

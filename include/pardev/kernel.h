@@ -22,6 +22,10 @@ typedef struct pdv_array {
 /* A rule or a kernel. The runtime puts the op, device and replica in front of its error. */
 typedef pdv_error *pdv_call_fn(pdv_call *call);
 
+/* Gives the gradients of an op's inputs by running other ops; see gradient.h. */
+typedef struct pdv_backward pdv_backward;
+typedef void pdv_gradient_fn(pdv_scope *scope, const pdv_backward *backward);
+
 typedef struct pdv_attr_def {
   const char *name;
   pdv_attr_type type;
@@ -40,7 +44,9 @@ enum pdv_op_flags {
   /* Copies its inputs under every policy. */
   PDV_OP_MAY_COPY = 16,
   /* Takes its inputs where they are, from any device; a parallel device takes plain ones. */
-  PDV_OP_IMPORTS = 32
+  PDV_OP_IMPORTS = 32,
+  /* Its gradient rule runs late, on each replica, where it may look at shapes and values. */
+  PDV_OP_GRADIENT_READS_SHAPES = 64
 };
 
 typedef struct pdv_op_def {
@@ -67,6 +73,7 @@ typedef struct pdv_op_def {
   /* Runs on each replica before the kernel: checks shapes and calls pdv_call_set_shape. It cannot
    * read data. The kernel allocates any output that it leaves out. */
   pdv_call_fn *shape_rule;
+  pdv_gradient_fn *gradient; /* optional */
 } pdv_op_def;
 
 enum pdv_kernel_flags {

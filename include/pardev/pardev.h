@@ -20,6 +20,8 @@
 #include <pardev/direct.h>
 #include <pardev/error.h>
 #include <pardev/executor.h>
+#include <pardev/function.h>
+#include <pardev/gradient.h>
 #include <pardev/group.h>
 #include <pardev/kernel.h>
 #include <pardev/ops.h>

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "collective/mailbox.h"
 #include "runtime/context.h"
+#include "runtime/frame.h"
 #include "runtime/scope.h"
 
 enum { BUCKETS = 64 };
@@ -86,12 +87,13 @@ static void destroy_own(pdvi_extension *base) {
 
 pdv_error *pdvi_scope_mailbox(const pdv_scope *scope, pdvi_mailbox **out_mailbox) {
   pdv_scope *root = scope->root;
+  pdvi_frame *frame = pdvi_frame_of(scope);
+  pdvi_extension **messages = frame ? &frame->messages : &root->messages;
   pthread_mutex_lock(&root->context->lock);
-  own_messages *own =
-      root->messages ? (own_messages *)root->messages : pdvi_allocate_zeroed(sizeof *own);
+  own_messages *own = *messages ? (own_messages *)*messages : pdvi_allocate_zeroed(sizeof *own);
   if (own) {
     own->base.destroy = destroy_own;
-    root->messages = &own->base;
+    *messages = &own->base;
     if (!own->mailbox) own->mailbox = pdvi_mailbox_create();
   }
   *out_mailbox = own ? pdvi_mailbox_retain(own->mailbox) : NULL;

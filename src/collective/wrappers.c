@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "collective/entry.h"
 #include "runtime/executor.h"
+#include "runtime/job.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
@@ -77,22 +78,13 @@ void pdv_barrier(pdv_scope *scope) { apply(scope, "barrier", NULL, 0); }
 
 pdv_tensor *pdv_join(pdv_scope *scope) { return apply(scope, "join", NULL, 0); }
 
-/* As pdv_apply, for several outputs. */
-static void apply_many(pdv_scope *scope, const char *op, pdv_tensor *const *inputs, int input_count,
-                       const attr_list *list, pdv_tensor **outputs, int output_count) {
-  pdv_error *error =
-      pdv_execute(scope, op, inputs, input_count, list->attrs, list->count, outputs, output_count);
-  pdv_tensor *poison = error ? pdv_scope_fail(scope, error) : NULL;
-  for (int i = 0; outputs && i < output_count && i < PDV_MAX_OUTPUTS; i++)
-    outputs[i] = poison ? poison : pdvi_scope_result(scope, NULL, outputs[i]);
-}
-
 pdv_tensor *pdv_alltoall(pdv_scope *scope, pdv_tensor *x, pdv_tensor *splits,
                          pdv_tensor **out_received) {
   attr_list list;
   begin(&list, scope);
   pdv_tensor *outputs[2];
-  apply_many(scope, "alltoall", (pdv_tensor *[]){x, splits}, splits ? 2 : 1, &list, outputs, 2);
+  pdvi_apply_many(scope, "alltoall", (pdv_tensor *[]){x, splits}, splits ? 2 : 1, list.attrs,
+                  list.count, outputs, 2);
   if (out_received) *out_received = outputs[1];
   return outputs[0];
 }
@@ -137,8 +129,8 @@ void pdv_collect(pdv_scope *scope, const pdv_collective *collective, pdv_tensor 
   attr_list list;
   begin(&list, scope);
   add_options(&list, &chosen);
-  apply_many(scope, "grouped", copy ? copy : inputs, count + (copy && chosen.is_weighted), &list,
-             out_tensors, count);
+  pdvi_apply_many(scope, "grouped", copy ? copy : inputs, count + (copy && chosen.is_weighted),
+                  list.attrs, list.count, out_tensors, count);
   pdvi_bytes_free(copy);
 }
 

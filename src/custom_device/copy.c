@@ -1,6 +1,9 @@
 /* Explicit copies, which custom devices take through their own two slots. */
+#include <pardev/gradient.h>
+
 #include "base/error.h"
 #include "runtime/host_data.h"
+#include "runtime/recorder.h"
 #include "runtime/scope.h"
 
 static pdv_error *copy_on(pdv_scope *scope, pdv_tensor *x, pdv_device *device,
@@ -18,12 +21,37 @@ static pdv_error *copy_on(pdv_scope *scope, pdv_tensor *x, pdv_device *device,
   return pdvi_close_with_result(inner, error, copy, x, out_copy);
 }
 
-/* As an op, so that it takes its turn in an async scope. */
-static pdv_error *identity_on(pdv_scope *scope, pdv_tensor *x, pdv_device *device,
-                              pdv_tensor **out_copy) {
+static pdv_error *cross(pdv_scope *scope, const pdvi_request *request) {
+  pdv_tensor *x = NULL;
+  pdv_error *error = pdvi_scope_resolve(scope, request->inputs[0], "x", &x);
+  if (error) return error;
+  return pdvi_device_is_custom(scope->device)
+             ? copy_on(scope, x, scope->device, request->outputs)
+             : pdvi_copy_off(scope, x, scope->device, request->outputs);
+}
+
+/* Gradients are taken back to their tensor's device anyway. */
+static void cross_back(pdv_scope *scope, const pdv_backward *backward) {
+  (void)scope;
+  backward->gradients[0] = backward->upstreams[0];
+}
+
+static const pdvi_op crossing_op = {.def = {.name = "pdv_copy", .gradient = cross_back},
+                                    .role = PDVI_CROSSES_DEVICES};
+
+/* An identity takes its turn in an async scope, whereas a slot runs at once. */
+static pdv_error *move(pdv_scope *scope, pdv_tensor *x, pdv_device *device, bool by_slot,
+                       pdv_tensor **out_copy) {
   pdv_device *requested = scope->device;
   scope->device = device;
-  pdv_error *error = pdv_execute(scope, "identity", &x, 1, NULL, 0, out_copy, 1);
+  pdvi_request request = {.op = &crossing_op,
+                          .name = crossing_op.def.name,
+                          .inputs = &x,
+                          .input_count = 1,
+                          .outputs = out_copy,
+                          .output_count = 1};
+  pdv_error *error = by_slot ? pdvi_offer(scope->recorder, scope, &request, cross)
+                             : pdv_execute(scope, "identity", &x, 1, NULL, 0, out_copy, 1);
   scope->device = requested;
   return error;
 }
@@ -31,21 +59,18 @@ static pdv_error *identity_on(pdv_scope *scope, pdv_tensor *x, pdv_device *devic
 static pdv_error *copy(pdv_scope *scope, pdv_tensor *x, pdv_device *device, pdv_tensor **out_copy) {
   if (!device || device->context != scope->context)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "device is NULL or of another context");
-  pdv_error *error = pdvi_scope_resolve(scope, x, "x", &x);
+  pdv_tensor *own = NULL;
+  pdv_error *error = pdvi_scope_resolve(scope, x, "x", &own);
   if (error) return error;
-  /* A slot runs at once, so the variable is first read in its turn. */
-  if (x->is_variable && (pdvi_device_is_custom(x->device) || pdvi_device_is_custom(device))) {
-    pdv_tensor *value = NULL;
-    error = identity_on(scope, x, x->device, &value);
-    if (!error) error = copy(scope, value, device, out_copy);
-    pdv_tensor_release(value);
-    return error;
-  }
-  if (x->device != device && pdvi_device_is_custom(device))
-    return copy_on(scope, x, device, out_copy);
-  if (x->device != device && pdvi_device_is_custom(x->device))
-    return pdvi_copy_off(scope, x, device, out_copy);
-  return identity_on(scope, x, device, out_copy);
+  bool by_slot = own->device != device &&
+                 (pdvi_device_is_custom(own->device) || pdvi_device_is_custom(device));
+  if (!by_slot || !own->is_variable) return move(scope, x, device, by_slot, out_copy);
+  /* The variable is first read in its turn. */
+  pdv_tensor *value = NULL;
+  error = move(scope, x, own->device, false, &value);
+  if (!error) error = move(scope, value, device, true, out_copy);
+  pdv_tensor_release(value);
+  return error;
 }
 
 pdv_tensor *pdv_copy(pdv_scope *scope, pdv_tensor *x, pdv_device *device) {

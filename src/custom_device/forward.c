@@ -112,6 +112,10 @@ pdv_scope *pdv_call_open_scope(pdv_call *call) {
 pdv_error *pdv_call_set_output(pdv_call *call, int output, pdv_tensor *tensor) {
   if (!is_executing(call) || !tensor)
     return pdvi_null_argument(__func__, "a device's call, or tensor,");
+  return pdvi_call_set_output(call, output, tensor);
+}
+
+pdv_error *pdvi_call_set_output(pdv_call *call, int output, pdv_tensor *tensor) {
   if (pdvi_tensor_poison(tensor)) return pdv_error_retain(tensor->poison);
   pdv_tensor *slot =
       output >= 0 && output < call->job->output_count ? pdvi_call_outputs(call)[output] : NULL;

@@ -9,4 +9,7 @@
  * as a team's. */
 pdv_error *pdvi_call_spawn(pdv_call *call, bool as_replicas);
 
+/* pdv_call_set_output, for a call on any device. */
+pdv_error *pdvi_call_set_output(pdv_call *call, int output, pdv_tensor *tensor);
+
 #endif

@@ -98,9 +98,17 @@ __attribute__((noinline)) static pdv_error *apply_rules(pdvi_job *job) {
   return error ? error : pdvi_place(job);
 }
 
+/* Each op of the body is placed in its turn, so the inputs stay where they are. */
+__attribute__((noinline)) static pdv_error *place_body(pdvi_job *job) {
+  pdvi_job_call(job)->device = copy_destination(job->scope);
+  job->holds_device = true;
+  return pdvi_job_call(job)->device ? NULL : pdvi_context_closed_error();
+}
+
 pdv_error *pdvi_handle_op(pdvi_job *job) {
   /* With every input on the device that was asked for, each rule leads there. */
   pdv_device *requested = job->scope->device;
+  if (job->op->role == PDVI_RUNS_OPS) return place_body(job);
   if (!requested) return apply_rules(job);
   bool is_at_home = true;
   for (int i = 0; i < job->input_count; i++) is_at_home &= job->inputs[i]->device == requested;

@@ -1,6 +1,14 @@
-/* Making a custom device's tensors, and taking them apart. */
+#include "custom_device/pack.h"
+
+#include <inttypes.h>
+
+#include <pardev/gradient.h>
+
 #include "base/error.h"
+#include "runtime/attrs.h"
+#include "runtime/context.h"
 #include "runtime/executor.h"
+#include "runtime/recorder.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
@@ -41,8 +49,11 @@ static pdv_error *pack(pdv_scope *scope, pdv_tensor *const *parts, int count,
   }
   pdv_tensor *whole = pdvi_tensor_new(scope->runner->records, device, parts[0]->array.dtype, 0);
   pdv_tensor **held = whole ? pdvi_tensor_make_parts(whole, scope->runner->records) : NULL;
+  if (!held) {
+    pdv_tensor_release(whole);
+    return pdvi_out_of_memory();
+  }
   *out_whole = whole;
-  if (!held) return pdvi_out_of_memory();
   for (int i = 0; i < count; i++) held[i] = pdv_tensor_retain(parts[i]);
   whole->is_variable = parts[0]->is_variable;
   pdvi_tensor_set_parts(whole, held);
@@ -50,15 +61,14 @@ static pdv_error *pack(pdv_scope *scope, pdv_tensor *const *parts, int count,
   return NULL;
 }
 
-pdv_tensor *pdv_pack(pdv_scope *scope, pdv_tensor *const *parts, int count) {
+static pdv_error *run_pack(pdv_scope *scope, const pdvi_request *request) {
   pdv_error *error = pdvi_scope_check(scope);
-  pdv_tensor *whole = NULL;
-  if (!error && (error = pack(scope, parts, count, &whole)))
-    error = pdvi_error_locate(error, __func__, NULL, -1);
-  return pdvi_scope_result(scope, error, whole);
+  if (error) return error;
+  error = pack(scope, request->inputs, request->input_count, request->outputs);
+  return error ? pdvi_error_locate(error, "pdv_pack", NULL, -1) : NULL;
 }
 
-static pdv_error *unpack(pdv_scope *scope, pdv_tensor *x, int index, pdv_tensor **out_part) {
+static pdv_error *unpack(pdv_scope *scope, pdv_tensor *x, int64_t index, pdv_tensor **out_part) {
   if (!x) return pdv_error_new(PDV_INVALID_ARGUMENT, "x is NULL");
   pdv_error *error = pdv_tensor_wait(x, scope);
   if (error) return error;
@@ -69,19 +79,104 @@ static pdv_error *unpack(pdv_scope *scope, pdv_tensor *x, int index, pdv_tensor 
     return pdv_error_new(PDV_INVALID_ARGUMENT, "x is on %s, and has no parts",
                          x->device->short_name.text);
   if (index < 0 || index >= x->device->component_count)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "index is %d, but x has %d parts", index,
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "index is %" PRId64 ", but x has %d parts", index,
                          x->device->component_count);
   *out_part = pdv_tensor_retain(parts[index]);
   return NULL;
 }
 
-pdv_tensor *pdv_unpack(pdv_scope *scope, pdv_tensor *x, int index) {
+static int64_t index_in(const pdv_attr *attrs, int count) {
+  return pdvi_attrs_find(attrs, count, "index")->i;
+}
+
+static pdv_error *run_unpack(pdv_scope *scope, const pdvi_request *request) {
   /* This alone works after the context has closed, since it is how a parallel tensor is read. */
   pdv_error *error = pdvi_scope_check_open(scope);
-  pdv_tensor *part = NULL;
-  if (!error && (error = unpack(scope, x, index, &part)))
-    error = pdvi_error_locate(error, __func__, NULL, -1);
-  return pdvi_scope_result(scope, error, part);
+  if (error) return error;
+  error = unpack(scope, request->inputs[0], index_in(request->attrs, request->attr_count),
+                 request->outputs);
+  return error ? pdvi_error_locate(error, "pdv_unpack", NULL, -1) : NULL;
+}
+
+static pdv_error *perform(pdv_scope *scope, const pdvi_request *request) {
+  pdv_error *error = pdvi_request_check_form(request);
+  if (error) return pdvi_error_locate(error, request->name, NULL, -1);
+  return pdvi_offer(scope->recorder, scope, request,
+                    request->op->role == PDVI_UNPACKS ? run_unpack : run_pack);
+}
+
+pdv_tensor *pdv_pack(pdv_scope *scope, pdv_tensor *const *parts, int count) {
+  pdv_error *error = pdvi_scope_check(scope);
+  if (error) return pdv_scope_fail(scope, error);
+  pdv_tensor *whole = NULL;
+  pdvi_request request = {.op = pdvi_registry_find(&scope->context->registry, "pack"),
+                          .name = __func__,
+                          .inputs = parts,
+                          .input_count = count,
+                          .outputs = &whole,
+                          .output_count = 1};
+  error = pdvi_offer(scope->recorder, scope, &request, run_pack);
+  return pdvi_scope_result(scope, error, whole);
+}
+
+pdv_tensor *pdv_unpack(pdv_scope *scope, pdv_tensor *x, int index) {
+  return pdv_apply(scope, "unpack", &x, 1, &(pdv_attr){"index", PDV_ATTR_INT, .i = index}, 1);
+}
+
+static void pack_gradient(pdv_scope *scope, const pdv_backward *backward) {
+  for (int i = 0; i < backward->input_count; i++)
+    backward->gradients[i] = pdv_unpack(scope, backward->upstreams[0], i);
+}
+
+pdv_tensor *pdvi_zeros_like(pdv_scope *scope, pdv_tensor *x) {
+  static const pdv_attr zero = {"value", PDV_ATTR_INT, .i = 0};
+  if (!x->device || !pdvi_device_is_composite(x->device) || pdvi_scope_is_symbolic(scope))
+    return pdv_apply(scope, "full", &x, 1, &zero, 1);
+  return pdvi_pack_among_zeros(scope, x, -1, NULL);
+}
+
+pdv_tensor *pdvi_pack_among_zeros(pdv_scope *scope, pdv_tensor *like, int64_t index,
+                                  pdv_tensor *part) {
+  pdv_device *device = like->device;
+  pdv_tensor **parts = pdvi_allocate((size_t)device->component_count * sizeof *parts);
+  if (!parts) return pdv_scope_fail(scope, pdvi_out_of_memory());
+  for (int i = 0; i < device->component_count; i++) {
+    pdv_scope_set_device(scope, device->components[i]);
+    parts[i] = i == index ? part : pdvi_zeros_like(scope, pdv_unpack(scope, like, i));
+  }
+  pdv_scope_set_device(scope, device);
+  pdv_tensor *whole = pdv_pack(scope, parts, device->component_count);
+  pdvi_free(parts);
+  return whole;
+}
+
+static void unpack_gradient(pdv_scope *scope, const pdv_backward *backward) {
+  int64_t index = index_in(backward->attrs, backward->attr_count);
+  backward->gradients[0] =
+      pdvi_pack_among_zeros(scope, backward->inputs[0], index, backward->upstreams[0]);
+}
+
+pdv_error *pdvi_packing_register(pdv_context *context) {
+  static const pdv_attr_def index = {"index", PDV_ATTR_INT, true};
+  pdv_op_def packing = {.name = "pack",
+                        .summary = "One tensor of a part on each of the device's components",
+                        .inputs = {"parts"},
+                        .min_inputs = 1,
+                        .max_inputs = PDV_MAX_REPLICAS,
+                        .output_count = 1,
+                        .flags = PDV_OP_IMPORTS,
+                        .gradient = pack_gradient};
+  pdv_op_def unpacking = {.name = "unpack",
+                          .summary = "One part of a parallel or composite tensor",
+                          .inputs = {"x"},
+                          .min_inputs = 1,
+                          .output_count = 1,
+                          .attrs = &index,
+                          .attr_count = 1,
+                          .flags = PDV_OP_IMPORTS,
+                          .gradient = unpack_gradient};
+  pdv_error *error = pdvi_op_define_performed(context, packing, PDVI_CROSSES_DEVICES, perform);
+  return error ? error : pdvi_op_define_performed(context, unpacking, PDVI_UNPACKS, perform);
 }
 
 pdv_tensor *pdv_wrap_payload(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,

@@ -15,7 +15,8 @@ typedef struct pdvi_op_family {
 } pdvi_op_family;
 
 extern const pdvi_op_family pdvi_make_ops, pdvi_elementwise_ops, pdvi_reduce_ops,
-    pdvi_rearrange_ops, pdvi_index_ops, pdvi_matmul_ops, pdvi_row_ops, pdvi_state_ops;
+    pdvi_rearrange_ops, pdvi_index_ops, pdvi_matmul_ops, pdvi_row_ops, pdvi_state_ops,
+    pdvi_chain_ops;
 
 /* All of the above, and then NULL. */
 extern const pdvi_op_family *const pdvi_op_families[];

@@ -28,7 +28,10 @@ pdv_error *pdvi_ops_register(pdv_context *context) {
       if (error) return error;
     }
   }
-  pdv_error *error = register_sharing_kernel(context, "identity");
+  pdv_op_def chain = pdvi_chain_ops.ops[0];
+  chain.size = sizeof chain;
+  pdv_error *error = pdv_op_register(context, &chain);
+  if (!error) error = register_sharing_kernel(context, "identity");
   return error ? error : register_sharing_kernel(context, "reshape");
 }
 

@@ -51,6 +51,7 @@ pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn 
 
 void pdvi_context_release(pdv_context *context) {
   if (!pdvi_unref(&context->refs)) return;
+  pdvi_extension_destroy(context->library);
   pdvi_registry_destroy(&context->registry);
   pthread_mutex_destroy(&context->lock);
   pthread_mutex_destroy(&context->failure_lock);
@@ -115,6 +116,7 @@ pdv_error *pdv_context_close(pdv_context *context) {
   pthread_mutex_unlock(&context->lock);
   pdvi_wake_all();
   pdvi_executors_end(context);
+  pdvi_extension_close(context->library);
   release_devices(context);
   pdvi_events_close(&context->events);
   pdvi_context_release(context);

@@ -28,11 +28,13 @@ struct pdv_context {
   atomic_uint cache_generation; /* an executor that has not seen it tidies its queues */
   pdvi_registry registry;
   pdvi_events events;
+  pdvi_extension *library; /* of functions */
 
   /* The user's, and one for each device and executor: what outlives the close can still use the
    * locks and the registry. */
   _Alignas(PDVI_CACHE_LINE) pdvi_refs refs;
   atomic_uint_fast64_t update_clock; /* orders assignments against failures */
+  atomic_int_fast64_t steps_begun;
 
   /* Guards what follows, and writes to the registry. No user code runs under it. */
   pthread_mutex_t lock;

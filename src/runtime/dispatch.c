@@ -7,7 +7,7 @@
 #include "runtime/scope.h"
 
 static bool invokes_callback(const pdv_call *call) {
-  return call->job->op->role == PDVI_RUNS_CALLBACK && call->device->replica_count == 1 &&
+  return pdvi_op_has_callback(call->job->op) && call->device->replica_count == 1 &&
          (call->in_team || !call->device->has_team);
 }
 
@@ -59,7 +59,7 @@ pdv_error *pdvi_call_prepare(pdv_call *call) {
     pdvi_events_send(&device->context->events, event, "%s runs on %s", job->name,
                      device->short_name.text);
   }
-  if (pdvi_device_is_custom(device) || job->op->role == PDVI_RUNS_CALLBACK) return NULL;
+  if (pdvi_device_is_custom(device) || pdvi_op_has_callback(job->op)) return NULL;
   if (!call->kernel) call->kernel = pdvi_op_kernel(job->op, device->type_id, pdvi_call_dtype(call));
   if (!call->kernel) return pdvi_no_kernel_error(call, device);
   pdv_error *error = NULL;

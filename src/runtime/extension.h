@@ -4,10 +4,16 @@
 
 typedef struct pdvi_extension {
   void (*destroy)(struct pdvi_extension *self);
+  /* For one that lasts as long as its context: lets go of what would keep that alive. */
+  void (*close)(struct pdvi_extension *self);
 } pdvi_extension;
 
 static inline void pdvi_extension_destroy(pdvi_extension *extension) {
   if (extension) extension->destroy(extension);
+}
+
+static inline void pdvi_extension_close(pdvi_extension *extension) {
+  if (extension) extension->close(extension);
 }
 
 #endif

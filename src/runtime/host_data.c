@@ -9,6 +9,7 @@
 #include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/fence.h"
+#include "runtime/recorder.h"
 #include "runtime/scope.h"
 #include "runtime/transfer.h"
 #include "runtime/variable.h"
@@ -30,6 +31,33 @@ static pdv_error *new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const i
   return error;
 }
 
+static pdv_error *place_constant(pdv_scope *scope, const pdvi_request *request) {
+  if (!scope->device || request->inputs[0]->device == scope->device) {
+    request->outputs[0] = pdv_tensor_retain(request->inputs[0]);
+    return NULL;
+  }
+  pdvi_request mirroring = *request;
+  mirroring.name = "replicate";
+  mirroring.op = pdvi_registry_find(&scope->context->registry, mirroring.name);
+  return pdvi_execute_job(scope, &mirroring);
+}
+
+pdv_error *pdvi_execute_constant(pdv_scope *scope, pdv_tensor *value, pdv_tensor **out_placed) {
+  static const pdvi_op op = {.def = {.name = "constant",
+                                     .min_inputs = 1,
+                                     .max_inputs = 1,
+                                     .output_count = 1,
+                                     .dtypes = UINT32_MAX},
+                             .role = PDVI_CONSTANT};
+  pdvi_request request = {.op = &op,
+                          .name = op.def.name,
+                          .inputs = &value,
+                          .input_count = 1,
+                          .outputs = out_placed,
+                          .output_count = 1};
+  return pdvi_offer(scope->recorder, scope, &request, place_constant);
+}
+
 pdv_tensor *pdv_constant(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
                          const void *data) {
   pdv_error *error = pdvi_scope_check(scope);
@@ -40,11 +68,10 @@ pdv_tensor *pdv_constant(pdv_scope *scope, pdv_dtype dtype, int rank, const int6
   if (!error) error = pdvi_upload(scope->runner, tensor, 0, data, pdvi_tensor_bytes(tensor));
   if (error) return pdvi_scope_result(scope, pdvi_error_locate(error, __func__, NULL, -1), tensor);
   pdvi_tensor_settle(tensor, NULL);
-  if (!scope->device || tensor->device == scope->device)
-    return pdvi_scope_result(scope, NULL, tensor);
-  pdv_tensor *mirrored = pdv_apply(scope, "replicate", &tensor, 1, NULL, 0);
+  pdv_tensor *placed = NULL;
+  error = pdvi_execute_constant(scope, tensor, &placed);
   pdv_tensor_release(tensor);
-  return mirrored;
+  return pdvi_scope_result(scope, error, placed);
 }
 
 pdv_tensor *pdv_scalar(pdv_scope *scope, pdv_dtype dtype, double value) {

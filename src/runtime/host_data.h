@@ -20,4 +20,7 @@ pdv_error *pdvi_copy_off(pdv_scope *scope, pdv_tensor *x, pdv_device *destinatio
 pdv_error *pdvi_close_with_result(pdv_scope *inner, pdv_error *error, pdv_tensor *result,
                                   const pdv_tensor *source, pdv_tensor **out_result);
 
+/* Puts a plain tensor that is ready on the scope's device. A recording keeps it as a constant. */
+pdv_error *pdvi_execute_constant(pdv_scope *scope, pdv_tensor *value, pdv_tensor **out_placed);
+
 #endif

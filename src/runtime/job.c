@@ -8,6 +8,7 @@
 #include "runtime/attrs.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
+#include "runtime/recorder.h"
 #include "runtime/scope.h"
 #include "runtime/split_writes.h"
 
@@ -19,7 +20,8 @@ static const pdvi_op unknown_op = {.def = {.name = "",
                                            .flags = PDV_OP_STATEFUL},
                                    .role = PDVI_UNKNOWN_OP};
 
-static pdv_error *check_counts(const pdvi_request *request, const pdvi_op *op) {
+pdv_error *pdvi_request_check_form(const pdvi_request *request) {
+  const pdvi_op *op = request->op ? request->op : &unknown_op;
   const pdv_op_def *def = &op->def;
   if (request->input_count < def->min_inputs || request->input_count > def->max_inputs)
     return def->min_inputs == def->max_inputs
@@ -38,7 +40,8 @@ static pdv_error *check_counts(const pdvi_request *request, const pdvi_op *op) {
       (request->output_count && !request->outputs))
     return pdv_error_new(PDV_INVALID_ARGUMENT, "inputs, attrs or out_tensors is NULL");
   if (!request->attr_count && !def->attr_count) return NULL;
-  return pdvi_attrs_check(request->op ? def : NULL, request->attrs, request->attr_count);
+  bool takes_any = !request->op || (op->role == PDVI_RUNS_OPS && !def->attr_count);
+  return pdvi_attrs_check(takes_any ? NULL : def, request->attrs, request->attr_count);
 }
 
 /* One record: the job, its root call, the inputs as given, the attributes, and any unknown name. */
@@ -69,6 +72,8 @@ static pdvi_job *new_job(pdv_scope *scope, const pdvi_request *request, const pd
   atomic_init(&job->failed, false);
   atomic_init(&job->wrote, false);
   job->owns_meeting = job->met = job->holds_inputs = job->holds_device = job->abandoned = false;
+  job->donated = request->donated;
+  job->callback.arg = request->callback ? request->callback->arg : NULL; /* for a dtype rule */
   job->callback.release = NULL;
   job->request = NULL;
   job->fanned_out = NULL;
@@ -181,7 +186,7 @@ void pdvi_job_destroy(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
   pdvi_recycler *own = job->reporter || job->abandoned ? NULL : job->scope->runner->records;
   if (job->owns_meeting) job->meeting->table->destroy(job->meeting, own);
-  clear_call(call, job->op->role == PDVI_RUNS_CALLBACK, own);
+  clear_call(call, pdvi_op_has_callback(job->op), own);
   if (job->callback.release) job->callback.release(job->callback.arg);
   for (int i = 0; i < job->output_count; i++) pdv_tensor_release(pdvi_call_outputs(call)[i]);
   for (int i = 0; job->holds_inputs && i < job->input_count; i++)
@@ -195,7 +200,7 @@ static pdv_error *make_job(pdv_scope *scope, const pdvi_request *request, pdvi_j
   const pdvi_op *op = request->op ? request->op : &unknown_op;
   if (!request->op && strnlen(request->name, LONGEST_OP_NAME) == LONGEST_OP_NAME)
     return pdvi_error_located(PDV_NOT_FOUND, -1, "no op is named \"%.60s...\"", request->name);
-  pdv_error *error = check_counts(request, op);
+  pdv_error *error = pdvi_request_check_form(request);
   if (error) return error;
   pdvi_job *job = new_job(scope, request, op);
   if (!job) return pdvi_out_of_memory();
@@ -206,11 +211,19 @@ static pdv_error *make_job(pdv_scope *scope, const pdvi_request *request, pdvi_j
     pdvi_job_destroy(job);
     return error;
   }
-  if (request->callback) {
-    job->callback = *request->callback;
-    request->callback->release = NULL;
-  }
   *out_job = job;
+  return NULL;
+}
+
+pdv_error *pdvi_request_outline(pdv_scope *scope, const pdvi_request *request) {
+  pdvi_job *job = NULL;
+  pdv_error *error = pdvi_scope_check(scope);
+  if (error) return error;
+  error = make_job(scope, request, &job);
+  if (error) return pdvi_error_locate(error, request->name, NULL, -1);
+  for (int i = 0; i < job->output_count; i++)
+    request->outputs[i] = pdv_tensor_retain(pdvi_call_outputs(pdvi_job_call(job))[i]);
+  pdvi_job_destroy(job);
   return NULL;
 }
 
@@ -232,7 +245,7 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
   pdv_call *within = scope->within;
   if (!request->op || scope->root->is_closed || !within->in_team) return;
   pdvi_meeting *meeting = within->job->meeting;
-  if (meeting && request->op->def.flags & PDV_OP_COLLECTIVE) {
+  if (meeting && request->op->def.flags & PDV_OP_COLLECTIVE && !request->op->perform) {
     if (error && !met) meeting->table->skip(meeting, scope, request, error);
     /* A device that runs the op again in a scope of its own has used up the outer op's turn. */
     pdvi_job_note_met(within->job);
@@ -242,12 +255,16 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
     pdvi_tally_write(within, request->inputs[__builtin_ctz(updated)]);
 }
 
-pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request) {
+pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
   pdv_error *error = pdvi_scope_check(scope);
   bool met = false;
   if (!error) {
     pdvi_job *job = NULL;
     error = make_job(scope, request, &job);
+    if (!error && request->callback) {
+      job->callback = *request->callback;
+      request->callback->release = NULL;
+    }
     if (!error) error = pdvi_job_run(job, request->outputs, &met);
     if (error) {
       bool in_team = scope->within && scope->within->in_team;
@@ -256,6 +273,11 @@ pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request) {
   }
   if (scope && scope->within) account_for_replica(scope, request, met, error);
   return error;
+}
+
+pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request) {
+  if (request->op && request->op->perform) return request->op->perform(scope, request);
+  return pdvi_offer(scope ? scope->recorder : NULL, scope, request, pdvi_execute_job);
 }
 
 static const pdvi_op *find_op(const pdv_scope *scope, const char *name) {
@@ -268,8 +290,8 @@ pdv_error *pdv_execute(pdv_scope *scope, const char *op, pdv_tensor *const *inpu
   for (int i = 0; out_tensors && i < output_count && i < PDV_MAX_OUTPUTS; i++)
     out_tensors[i] = NULL;
   if (!op) return pdvi_null_argument(__func__, "op");
-  pdvi_request request = {find_op(scope, op), op,          inputs,       input_count, attrs,
-                          attr_count,         out_tensors, output_count, NULL};
+  pdvi_request request = {find_op(scope, op), op,           inputs, input_count, attrs, attr_count,
+                          out_tensors,        output_count, NULL,   false,       0};
   return pdvi_execute(scope, &request);
 }
 
@@ -277,9 +299,18 @@ pdv_tensor *pdv_apply(pdv_scope *scope, const char *op, pdv_tensor *const *input
                       const pdv_attr *attrs, int attr_count) {
   if (!op) return pdv_scope_fail(scope, pdvi_null_argument(__func__, "op"));
   pdv_tensor *output = NULL;
-  pdvi_request request = {find_op(scope, op), op,      inputs, input_count, attrs,
-                          attr_count,         &output, 1,      NULL};
+  pdvi_request request = {
+      find_op(scope, op), op, inputs, input_count, attrs, attr_count, &output, 1, NULL, false, 0};
   if (request.op && !request.op->def.output_count) request.output_count = 0;
   pdv_error *error = pdvi_execute(scope, &request);
   return pdvi_scope_result(scope, error, output);
+}
+
+void pdvi_apply_many(pdv_scope *scope, const char *op, pdv_tensor *const *inputs, int input_count,
+                     const pdv_attr *attrs, int attr_count, pdv_tensor **outputs,
+                     int output_count) {
+  pdv_error *error =
+      pdv_execute(scope, op, inputs, input_count, attrs, attr_count, outputs, output_count);
+  pdvi_scope_results(scope, error, outputs,
+                     output_count < PDV_MAX_OUTPUTS ? output_count : PDV_MAX_OUTPUTS);
 }

@@ -38,6 +38,8 @@ typedef struct pdvi_request {
   pdv_tensor **outputs;
   int output_count;
   struct pdvi_callback *callback;
+  bool has_captures; /* the inputs end with those of the functions that it names */
+  uint8_t donated;   /* bit i: the caller is about to release input i, whose memory may be reused */
 } pdvi_request;
 
 /* What a job that runs a per-replica callback carries in place of inputs. */
@@ -74,6 +76,7 @@ struct pdvi_job {
   bool holds_inputs;
   bool holds_device;
   bool abandoned; /* by its sync caller */
+  uint8_t donated;
 
   pdvi_callback callback;
   struct pdvi_request_text *request; /* NULL if its device was asked for by name */
@@ -185,7 +188,19 @@ static inline void pdvi_job_note_met(pdvi_job *job) {
 
 /* job.c: from a request to its results. */
 
+/* The second leaves out the scope's recorder, and the op's own way of being performed. */
 pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request);
+pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request);
+
+/* Checks the counts and the attributes. */
+pdv_error *pdvi_request_check_form(const pdvi_request *request);
+
+/* Makes every check that comes before placement, and gives outputs that have only a dtype. */
+pdv_error *pdvi_request_outline(pdv_scope *scope, const pdvi_request *request);
+
+/* As pdv_apply, for any number of outputs. */
+void pdvi_apply_many(pdv_scope *scope, const char *op, pdv_tensor *const *inputs, int input_count,
+                     const pdv_attr *attrs, int attr_count, pdv_tensor **outputs, int output_count);
 
 /* A job of no inputs on the scope's device, which nobody waits for. The caller has its root call's
  * hold, and sees to it that the call is carried out. */

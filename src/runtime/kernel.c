@@ -4,6 +4,7 @@
 #include "runtime/executor.h"
 #include "runtime/fence.h"
 #include "runtime/job.h"
+#include "runtime/scope.h"
 #include "runtime/transfer.h"
 #include "runtime/variable.h"
 
@@ -58,7 +59,7 @@ static bool holds_input_alone(const pdv_call *call, int index) {
   const pdv_tensor *input = call->tensors[index];
   bool above = call->parent
                    ? call->parent->tensors[index] != input && holds_input_alone(call->parent, index)
-                   : call->job->reporter != NULL;
+                   : call->job->reporter || pdvi_has_bit(call->job->donated, index);
   return above && pdvi_is_unique(&input->refs);
 }
 
@@ -82,7 +83,7 @@ static pdv_error *make_outputs(pdv_call *call) {
   const pdvi_job *job = call->job;
   pdv_error *error = job->op->def.shape_rule ? job->op->def.shape_rule(call) : NULL;
   if (call->kernel->def.flags & PDV_KERNEL_OWN_OUTPUTS) return error;
-  bool may_reuse = job->reporter && job->op->def.flags & PDV_OP_ELEMENTWISE;
+  bool may_reuse = (job->reporter || job->donated) && job->op->def.flags & PDV_OP_ELEMENTWISE;
   for (int i = 0; !error && i < job->output_count; i++) {
     pdv_tensor *output = pdvi_call_outputs(call)[i];
     if (output->array.rank != PDVI_NO_SHAPE && !(i == 0 && may_reuse && reuse_input(call, output)))
@@ -103,6 +104,13 @@ pdv_error *pdvi_kernel_invoke(pdv_call *call, pdv_call_fn *function) {
   return device->table.run_kernel(device->state, call->queue->handle, function, call);
 }
 
+/* An op in a function's body, or one that a device runs in place of another, is part of that job.
+ */
+static pdv_executor *reporter_of(const pdvi_job *job) {
+  while (job->scope->within) job = job->scope->within->job;
+  return job->reporter;
+}
+
 static pdv_error *run_between_fences(pdv_call *call) {
   int count = call->job->input_count + call->job->output_count;
   pdv_error *error = pdvi_call_open_queue(call);
@@ -118,7 +126,7 @@ static pdv_error *run_between_fences(pdv_call *call) {
   for (pdv_tensor *kept = call->temporaries; kept; kept = (pdv_tensor *)kept->block.next)
     if (pdvi_tensor_state(kept) == PDVI_PENDING) /* scratch */
       pdvi_fence_after(call->queue, fence, kept, PDVI_WRITE);
-  pdvi_fence_report_to(call->job->reporter, call->queue, fence);
+  pdvi_fence_report_to(reporter_of(call->job), call->queue, fence);
   pdvi_fence_release(fence);
   return error;
 }

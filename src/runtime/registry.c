@@ -122,7 +122,8 @@ static pdv_error *insert_op(pdvi_registry *registry, pdvi_op *op) {
   return NULL;
 }
 
-static pdv_error *register_op(pdv_context *context, pdv_op_def def, pdvi_op_role role) {
+static pdv_error *register_op(pdv_context *context, pdv_op_def def, pdvi_op_role role,
+                              pdvi_perform_fn *perform) {
   if (!def.max_inputs) def.max_inputs = def.min_inputs;
   if (!def.dtypes) def.dtypes = UINT32_MAX;
   if (!def.summary) def.summary = "";
@@ -131,6 +132,7 @@ static pdv_error *register_op(pdv_context *context, pdv_op_def def, pdvi_op_role
   if (problem) return pdv_error_new(PDV_INVALID_ARGUMENT, "%s", problem);
   pdvi_op *op = copy_op(&def, role);
   if (!op) return pdvi_out_of_memory();
+  op->perform = perform;
   pthread_mutex_lock(&context->lock);
   pdv_error *error = insert_op(&context->registry, op);
   pthread_mutex_unlock(&context->lock);
@@ -143,7 +145,7 @@ pdv_error *pdv_op_register(pdv_context *context, const pdv_op_def *op) {
   pdv_op_def def;
   pdv_error *error = pdvi_read_sized(__func__, op, &def, sizeof def);
   if (error) return error;
-  error = register_op(context, def, PDVI_ORDINARY_OP);
+  error = register_op(context, def, PDVI_ORDINARY_OP, NULL);
   return error ? pdvi_error_locate(error, __func__, def.name, -1) : NULL;
 }
 
@@ -174,6 +176,7 @@ static pdv_error *register_kernel(pdv_context *context, pdv_kernel_def def) {
     return pdv_error_new(PDV_INVALID_ARGUMENT, "\"%.80s\" is not a device type", def.device_type);
   pdvi_op *op = pdvi_registry_find(&context->registry, def.op);
   if (!op) return pdv_error_new(PDV_NOT_FOUND, "no such op is registered");
+  if (op->perform) return pdv_error_new(PDV_INVALID_ARGUMENT, "that op runs without a kernel");
   if (def.host_inputs & op->def.updated_inputs)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "an updated input cannot be in host_inputs");
   if (!def.dtypes) def.dtypes = UINT32_MAX;
@@ -201,8 +204,14 @@ pdv_error *pdvi_op_define(pdv_context *context, pdv_op_def op, pdvi_op_role role
   op.size = sizeof op;
   kernel.size = sizeof kernel;
   kernel.op = op.name;
-  pdv_error *error = register_op(context, op, role);
+  pdv_error *error = register_op(context, op, role, NULL);
   return error ? error : register_kernel(context, kernel);
+}
+
+pdv_error *pdvi_op_define_performed(pdv_context *context, pdv_op_def op, pdvi_op_role role,
+                                    pdvi_perform_fn *perform) {
+  op.size = sizeof op;
+  return register_op(context, op, role, perform);
 }
 
 int pdv_op_count(pdv_context *context) {

@@ -21,15 +21,28 @@ typedef enum pdvi_op_role {
   PDVI_ORDINARY_OP,
   PDVI_MAKES_VARIABLE,
   PDVI_REPLACES_VARIABLE,
+  PDVI_READS_VARIABLE,
+  PDVI_CONSTANT,
+  PDVI_UNPACKS,
+  PDVI_CROSSES_DEVICES, /* packs, or copies onto or off a custom device */
   PDVI_RUNS_CALLBACK,
+  PDVI_RUNS_OPS,  /* a callback of the library's, with inputs and outputs and any attributes */
   PDVI_UNKNOWN_OP /* stands in for a name that only a custom device may know */
 } pdvi_op_role;
+
+struct pdvi_request;
+typedef pdv_error *pdvi_perform_fn(pdv_scope *scope, const struct pdvi_request *request);
 
 typedef struct pdvi_op {
   pdv_op_def def;
   pdvi_op_role role;
+  pdvi_perform_fn *perform; /* for an op with no kernel: takes the place of pdvi_execute */
   _Atomic(pdvi_kernel *) kernels;
 } pdvi_op;
+
+static inline bool pdvi_op_has_callback(const pdvi_op *op) {
+  return op->role == PDVI_RUNS_CALLBACK || op->role == PDVI_RUNS_OPS;
+}
 
 typedef struct pdvi_registry {
   _Atomic(pdvi_op *) by_name[PDVI_OP_SLOTS];
@@ -54,5 +67,8 @@ const pdvi_kernel *pdvi_op_kernel(const pdvi_op *op, int type_id, pdv_dtype dtyp
  * are filled in. */
 pdv_error *pdvi_op_define(pdv_context *context, pdv_op_def op, pdvi_op_role role,
                           pdv_kernel_def kernel);
+
+pdv_error *pdvi_op_define_performed(pdv_context *context, pdv_op_def op, pdvi_op_role role,
+                                    pdvi_perform_fn *perform);
 
 #endif

@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
+#include "runtime/frame.h"
 #include "runtime/job.h"
+#include "runtime/recorder.h"
 
 typedef struct many_handles {
   pdvi_block block;
@@ -53,20 +55,25 @@ pdv_scope *pdvi_scope_open_within(pdv_call *call) {
   scope->within = call;
   scope->deadline = call->job->deadline;
   scope->copy_policy = call->job->copy_policy;
+  scope->call_depth = call->job->scope->call_depth;
   return scope;
 }
 
 /* A scope that a callback left open must not touch the call, or the executor, that it ran on. */
 static bool is_stale(const pdv_scope *scope) { return scope->within && scope->root->is_closed; }
 
+void pdvi_scope_fail_replica(pdv_scope *scope, pdv_error *error) {
+  for (pdv_scope *at = scope; at && at->within; at = at->parent)
+    if (!at->is_closed && !at->error) at->error = pdv_error_retain(error);
+}
+
 pdv_scope *pdv_scope_nest(pdv_scope *parent) {
   if (!is_real(parent) || is_stale(parent))
     return parent == &no_memory_scope ? parent : &null_scope;
   pdv_scope *scope = new_scope(parent->runner, parent->device);
   if (!is_real(scope)) {
-    /* Collectives in a static scope take no turn, so a replica must not go on as if in step. */
-    for (pdv_scope *at = parent; at && at->within; at = at->parent)
-      if (!at->is_closed && !at->error) at->error = pdvi_out_of_memory();
+    /* Collectives in a static scope take no turn. */
+    pdvi_scope_fail_replica(parent, pdvi_out_of_memory());
     return scope;
   }
   pdvi_ref(&parent->refs);
@@ -81,6 +88,8 @@ pdv_scope *pdv_scope_nest(pdv_scope *parent) {
   scope->copy_policy = parent->copy_policy;
   scope->group = parent->group;
   scope->step = parent->step;
+  scope->recorder = pdvi_recorder_retain(parent->recorder);
+  scope->call_depth = parent->call_depth;
   scope->is_replica = parent->is_replica;
   scope->has_pattern = parent->has_pattern;
   if (scope->has_pattern) scope->pattern = parent->pattern;
@@ -89,6 +98,7 @@ pdv_scope *pdv_scope_nest(pdv_scope *parent) {
 
 pdv_scope *pdvi_scope_nest_on(pdv_scope *parent, pdv_device *device) {
   pdv_scope *scope = pdv_scope_nest(parent);
+  if (scope->recorder) pdvi_scope_set_recorder(scope, NULL);
   pdv_scope_set_executor(scope, NULL);
   pdv_scope_set_device(scope, device);
   return scope;
@@ -98,6 +108,7 @@ void pdvi_scope_release(pdv_scope *scope) {
   for (pdv_scope *parent; scope && pdvi_unref(&scope->refs); scope = parent) {
     parent = scope->parent;
     pdvi_extension_destroy(scope->messages);
+    if (scope->frame) pdvi_frame_release(scope->frame);
     pdv_error_release(scope->stop_error);
     pdvi_record_free(scope);
   }
@@ -112,6 +123,7 @@ pdv_error *pdv_scope_close(pdv_scope *scope) {
   if (!is_real(scope)) return pdv_scope_error(scope);
   if (scope->is_lent)
     return pdv_error_new(PDV_FAILED_PRECONDITION, "a callback must not close its replica's scope");
+  pdvi_scope_set_recorder(scope, NULL);
   /* Newest first, so that the next step finds the caches in the order it will ask. */
   while (scope->handle_count) pdv_tensor_release(scope->handles[--scope->handle_count]);
   free_handle_list(scope);
@@ -181,6 +193,12 @@ pdv_tensor *pdvi_scope_result(pdv_scope *scope, pdv_error *error, pdv_tensor *te
   return tensor;
 }
 
+void pdvi_scope_results(pdv_scope *scope, pdv_error *error, pdv_tensor **tensors, int count) {
+  pdv_tensor *poison = error ? pdv_scope_fail(scope, error) : NULL;
+  for (int i = 0; tensors && i < count; i++)
+    tensors[i] = poison ? poison : pdvi_scope_result(scope, NULL, tensors[i]);
+}
+
 void pdv_scope_drop(pdv_scope *scope, pdv_tensor *tensor) {
   if (!is_real(scope) || !tensor || !tensor->device) return;
   int index = scope->handle_count - 1;
@@ -202,6 +220,12 @@ static void replace_device(pdv_scope *scope, pdv_device *retained) {
   pdv_device_release(scope->device);
   scope->device = retained;
   scope->has_pattern = !retained;
+}
+
+void pdvi_scope_place(pdv_scope *scope, pdv_device *device, const pdvi_name *pattern) {
+  if (!is_real(scope)) return;
+  if (!device) scope->pattern = *pattern;
+  replace_device(scope, pdv_device_retain(device));
 }
 
 void pdv_scope_set_device(pdv_scope *scope, pdv_device *device) {

@@ -39,6 +39,9 @@ struct pdv_scope {
   bool is_closed;
   bool has_pattern;
 
+  struct pdvi_recorder *recorder;
+  struct pdvi_frame *frame; /* if it begins a step; set before its first op */
+  int call_depth;           /* how many functions it is inside */
   pdvi_extension *messages; /* in the root: those of step 0; under the context's lock */
   pdv_tensor *poison;
   pdv_tensor **handles;
@@ -53,8 +56,15 @@ struct pdv_scope {
 /* A root scope on the call's device and executor, under the call's limits. */
 pdv_scope *pdvi_scope_open_within(pdv_call *call);
 
-/* A sync scope on `device`, nested in `parent`. */
+/* A sync scope on `device`, nested in `parent`, whose ops are not recorded. */
 pdv_scope *pdvi_scope_nest_on(pdv_scope *parent, pdv_device *device);
+
+/* Puts the scope on `device`, or with NULL leaves its ops to `pattern`. */
+void pdvi_scope_place(pdv_scope *scope, pdv_device *device, const pdvi_name *pattern);
+
+/* For a replica that has lost its place among the collectives, and so must not go on as if in step:
+ * fails the scope and all that it is nested in. It does nothing outside a replica. */
+void pdvi_scope_fail_replica(pdv_scope *scope, pdv_error *error);
 
 void pdvi_scope_release(pdv_scope *scope);
 
@@ -65,6 +75,9 @@ pdv_error *pdvi_scope_check_open(const pdv_scope *scope);
 
 /* Takes `error` if there is one, and otherwise `tensor`; returns the handle for the user. */
 pdv_tensor *pdvi_scope_result(pdv_scope *scope, pdv_error *error, pdv_tensor *tensor);
+
+/* The same for each of `tensors`, in place. With an error they must hold no reference. */
+void pdvi_scope_results(pdv_scope *scope, pdv_error *error, pdv_tensor **tensors, int count);
 
 /* Whether `tensor` can be an input in this scope. Gives the handle to use in its place: in a
  * replica's scope, that replica's part. `argument` names it in messages. */

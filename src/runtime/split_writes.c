@@ -73,7 +73,7 @@ static void compare_replicas(pdv_call *call, pdv_call *first, pdv_error *cause) 
 
 void pdvi_poison_split_writes(pdvi_job *job) {
   pdv_call *root = pdvi_job_call(job);
-  if (job->op->role == PDVI_RUNS_CALLBACK) {
+  if (pdvi_op_has_callback(job->op)) {
     pdv_call *first = root;
     while (first->children) first = pdvi_call_child(first, 0);
     compare_replicas(root, first, root->error);

@@ -43,7 +43,7 @@ static pdv_error *place(pdvi_job *job) {
   if (!error && device->has_team) error = check_may_use_team(call);
   if (!error) error = pdvi_call_prepare(call);
   if (error) return pdvi_call_locate(call, error);
-  if (job->op->def.updated_inputs || job->op->role == PDVI_RUNS_CALLBACK)
+  if (job->op->def.updated_inputs || pdvi_op_has_callback(job->op))
     job->clock = call->in_team && job->scope->within->job->clock
                      ? job->scope->within->job->clock
                      : atomic_fetch_add(&context->update_clock, 1) + 1;

@@ -103,6 +103,14 @@ static inline bool pdvi_tensor_on_host(const pdv_tensor *tensor) {
   return tensor->storage == PDVI_HOLDS_INLINE || pdvi_device_has_host_memory(tensor->device);
 }
 
+/* Leaves each NULL. */
+static inline void pdvi_tensors_release(pdv_tensor **tensors, int count) {
+  for (int i = 0; i < count; i++) {
+    pdv_tensor_release(tensors[i]);
+    tensors[i] = NULL;
+  }
+}
+
 /* Checks the shape first. */
 pdv_error *pdvi_tensor_set_shape(pdv_tensor *tensor, int rank, const int64_t *dims);
 void pdvi_tensor_copy_shape(pdv_tensor *tensor, const pdv_tensor *like);

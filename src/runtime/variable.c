@@ -1,5 +1,6 @@
 #include "runtime/variable.h"
 
+#include <pardev/gradient.h>
 #include <pardev/variable.h>
 
 #include "base/error.h"
@@ -189,6 +190,11 @@ static pdv_error *read_variable(pdv_call *call) {
   return pdv_call_share(call, 0, 0);
 }
 
+static void read_gradient(pdv_scope *scope, const pdv_backward *backward) {
+  (void)scope;
+  backward->gradients[0] = backward->upstreams[0];
+}
+
 static pdv_error *check_is_variable(pdv_call *call) {
   if (call->tensors[0]->is_variable) return NULL;
   return pdv_error_new(PDV_INVALID_ARGUMENT, "variable must be a variable, not a plain tensor");
@@ -230,8 +236,9 @@ pdv_error *pdvi_variables_register(pdv_context *context) {
                                     .inputs = {"variable"},
                                     .min_inputs = 1,
                                     .output_count = 1,
-                                    .dtype_rule = check_is_variable},
-                       PDVI_ORDINARY_OP, (pdv_kernel_def){.flags = flags, .run = read_variable});
+                                    .dtype_rule = check_is_variable,
+                                    .gradient = read_gradient},
+                       PDVI_READS_VARIABLE, (pdv_kernel_def){.flags = flags, .run = read_variable});
   if (!error)
     error = pdvi_op_define(context,
                            (pdv_op_def){.name = "assign",

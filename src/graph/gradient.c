@@ -1,0 +1,299 @@
+/* Walking a tape backwards. The rules run as ordinary ops, so in a recording they are recorded, and
+ * an outer tape notes them in turn. */
+#include <pardev/pardev.h>
+
+#include "base/error.h"
+#include "custom_device/pack.h"
+#include "graph/late_rule.h"
+#include "graph/tape.h"
+#include "runtime/context.h"
+
+typedef struct walk {
+  pdv_scope *scope; /* owns all that is made on the way */
+  pdvi_recording tape;
+  pdvi_arena arena;
+  bool *leads_to_x;       /* by value */
+  pdv_tensor **gradients; /* by value; the sum so far, or NULL */
+} walk;
+
+typedef struct question {
+  pdv_tensor *const *ys;
+  pdv_tensor *const *upstreams; /* NULL for ones; a y whose own is NULL does not count */
+  int y_count;
+  pdv_tensor *const *xs; /* any may be NULL, and then its gradient is too */
+  int x_count;
+} question;
+
+static void *take(walk *w, int count, size_t size) {
+  void *memory = pdvi_arena_take(&w->arena, count, size);
+  if (!memory) pdv_scope_fail(w->scope, pdvi_out_of_memory());
+  return memory;
+}
+
+/* In a replica's scope, that of its part. NULL in a recording. */
+static pdv_device *device_of(const walk *w, pdv_tensor *tensor) {
+  if (pdvi_scope_is_symbolic(w->scope)) return NULL;
+  pdv_error_release(pdvi_scope_resolve(w->scope, tensor, "", &tensor));
+  return tensor->device;
+}
+
+static void go_to(walk *w, pdv_device *device) {
+  if (device != w->scope->device) pdvi_scope_place(w->scope, device, &pdvi_any_name);
+}
+
+/* A rule gives the gradient of a plain tensor that all replicas took on each of them. */
+static pdv_tensor *bring_to(walk *w, pdv_tensor *gradient, pdv_device *device) {
+  for (pdv_device *at; (at = device_of(w, gradient)) && at != device;) {
+    if (at->replica_count == 1) return pdv_copy(w->scope, gradient, device);
+    gradient = pdv_unpack(w->scope, gradient, 0);
+  }
+  return gradient;
+}
+
+/* No op runs on a composite device, so its tensors are added part by part. */
+static pdv_tensor *add(walk *w, pdv_tensor *a, pdv_tensor *b) {
+  pdv_device *device = device_of(w, a);
+  if (device) go_to(w, device);
+  if (!device || !pdvi_device_is_composite(device)) return pdv_add(w->scope, a, b);
+  pdv_tensor **parts = take(w, device->component_count, sizeof *parts);
+  for (int i = 0; parts && i < device->component_count; i++) {
+    pdv_tensor *part = pdv_unpack(w->scope, a, i);
+    parts[i] = add(w, part, pdv_unpack(w->scope, b, i));
+  }
+  go_to(w, device);
+  return pdv_pack(w->scope, parts, device->component_count);
+}
+
+static void accumulate(walk *w, int value, pdv_tensor *gradient) {
+  gradient = bring_to(w, gradient, device_of(w, w->tape.handles[value]));
+  w->gradients[value] = w->gradients[value] ? add(w, w->gradients[value], gradient) : gradient;
+}
+
+static pdv_tensor *zeros_for(walk *w, pdv_tensor *tensor) {
+  go_to(w, device_of(w, tensor));
+  return pdvi_zeros_like(w->scope, tensor);
+}
+
+static bool is_on_the_way(const walk *w, const pdvi_node *node) {
+  for (int i = 0; node->op && i < node->output_count; i++)
+    if (w->gradients[node->first_output + i])
+      for (int j = 0; j < node->input_count; j++)
+        if (w->leads_to_x[node->inputs[j]]) return true;
+  return false;
+}
+
+static void collect(walk *w, const pdvi_node *node, const pdv_backward *backward) {
+  for (int i = 0; i < node->input_count && !pdv_scope_error(w->scope); i++) {
+    pdv_tensor *gradient = backward->gradients[i];
+    if (!gradient || !backward->is_wanted[i]) continue;
+    pdv_dtype dtype = backward->inputs[i]->array.dtype;
+    if (gradient->array.dtype == dtype)
+      accumulate(w, node->inputs[i], gradient);
+    else
+      pdv_scope_fail(w->scope,
+                     pdvi_error_located(PDV_INTERNAL, -1,
+                                        "the gradient rule of %s gave a %s for input %d, a %s",
+                                        backward->op, pdv_dtype_name(gradient->array.dtype), i,
+                                        pdv_dtype_name(dtype)));
+  }
+}
+
+static void step_back(walk *w, const pdvi_node *node) {
+  const pdv_op_def *def = &node->op->def;
+  if (!def->gradient) {
+    pdv_scope_fail(w->scope,
+                   pdv_error_new(PDV_UNIMPLEMENTED, "the op %s has no gradient", def->name));
+    return;
+  }
+  pdvi_arena mark = w->arena;
+  pdv_tensor **inputs = take(w, 2 * node->input_count + node->output_count, sizeof *inputs);
+  bool *is_wanted = take(w, node->input_count, sizeof *is_wanted);
+  if (!inputs || !is_wanted) return;
+  pdv_tensor **upstreams = inputs + 2 * node->input_count;
+  pdv_tensor *const *outputs = &w->tape.handles[node->first_output];
+  for (int i = 0; i < node->input_count; i++) {
+    inputs[i] = w->tape.handles[node->inputs[i]];
+    is_wanted[i] = w->leads_to_x[node->inputs[i]];
+  }
+  for (int i = 0; i < node->output_count; i++) {
+    upstreams[i] = w->gradients[node->first_output + i];
+    if (!upstreams[i] && pdvi_is_float(outputs[i]->array.dtype))
+      upstreams[i] = zeros_for(w, outputs[i]);
+  }
+  pdv_backward backward = {
+      sizeof backward,           def->name, node->attrs, node->attr_count, node->input_count,
+      node->output_count,        inputs,    outputs,     upstreams,        is_wanted,
+      inputs + node->input_count};
+  go_to(w, node->device);
+  if (def->flags & PDV_OP_GRADIENT_READS_SHAPES)
+    pdvi_apply_late_rule(w->scope, node->op, &backward);
+  else
+    def->gradient(w->scope, &backward);
+  collect(w, node, &backward);
+  pdvi_arena_rewind(&w->arena, mark);
+}
+
+static void mark_what_leads_to_xs(walk *w, const int *xs, int count) {
+  const pdvi_graph *graph = w->tape.graph;
+  for (int i = 0; i < count; i++)
+    if (xs[i] != PDVI_NONE) w->leads_to_x[xs[i]] = true;
+  for (int at = 0; at < graph->node_count; at++) {
+    const pdvi_node *node = graph->nodes[at];
+    bool depends = false;
+    for (int i = 0; i < node->input_count; i++) depends |= w->leads_to_x[node->inputs[i]];
+    for (int i = node->first_output; depends && i < node->first_output + node->output_count; i++)
+      w->leads_to_x[i] = pdvi_is_float(graph->values[i].dtype);
+  }
+}
+
+static void seed(walk *w, const question *q) {
+  for (int i = 0; i < q->y_count; i++) {
+    int value = pdvi_recording_latest(&w->tape, q->ys[i]);
+    if (value == PDVI_NONE || !w->leads_to_x[value] || (q->upstreams && !q->upstreams[i])) continue;
+    go_to(w, device_of(w, q->ys[i]));
+    accumulate(w, value, q->upstreams ? q->upstreams[i] : pdv_full_like(w->scope, q->ys[i], 1));
+  }
+}
+
+static void answer(walk *w, const question *q, const int *xs, pdv_tensor **out_gradients) {
+  const pdvi_graph *graph = w->tape.graph;
+  w->leads_to_x = take(w, graph->value_count, sizeof *w->leads_to_x);
+  w->gradients = take(w, graph->value_count, sizeof *w->gradients);
+  if (!w->leads_to_x || !w->gradients) return;
+  mark_what_leads_to_xs(w, xs, q->x_count);
+  seed(w, q);
+  int at = graph->node_count;
+  while (at-- && !pdv_scope_error(w->scope))
+    if (is_on_the_way(w, graph->nodes[at])) step_back(w, graph->nodes[at]);
+  /* The rules that were not reached would have met the other replicas. */
+  for (; at >= 0; at--)
+    if (graph->nodes[at]->op && graph->nodes[at]->op->def.flags & PDV_OP_COLLECTIVE)
+      pdvi_scope_fail_replica(w->scope, pdv_scope_error(w->scope));
+  for (int i = 0; i < q->x_count && !pdv_scope_error(w->scope); i++) {
+    pdv_tensor *x = xs[i] == PDVI_NONE ? NULL : w->tape.handles[xs[i]];
+    out_gradients[i] = x && w->gradients[xs[i]] ? w->gradients[xs[i]] : x ? zeros_for(w, x) : NULL;
+  }
+}
+
+/* Takes the recording from the tape, whose scopes then pass their ops straight on. */
+static void end_tape(pdv_scope *scope, pdvi_tape *tape, pdvi_recording *out_recording) {
+  *out_recording = tape->recording;
+  tape->recording.graph = NULL;
+  if (scope->recorder == &tape->recording.base)
+    pdvi_scope_set_recorder(scope, pdvi_recorder_retain(tape->recording.base.below));
+}
+
+/* `out_gradients` may be `xs`. They become handles of the scope, unless there is an error. */
+static pdv_error *differentiate(pdv_scope *scope, const question *q, pdv_tensor **out_gradients) {
+  pdvi_tape *tape = pdvi_tape_of(scope);
+  if (!tape)
+    return pdv_error_new(PDV_FAILED_PRECONDITION,
+                         "nothing is watched: pdv_watch comes before the ops, and again after each "
+                         "gradient");
+  walk w = {0};
+  int *xs = pdvi_arena_take(&w.arena, q->x_count, sizeof *xs);
+  pdv_error *error = xs ? NULL : pdvi_out_of_memory();
+  for (int i = 0; !error && i < q->x_count; i++)
+    if ((xs[i] = pdvi_tape_find(tape, q->xs[i])) == PDVI_NONE && q->xs[i])
+      error = pdv_error_new(PDV_INVALID_ARGUMENT,
+                            "xs[%d] is not watched, nor computed from what is", i);
+  if (!error) {
+    end_tape(scope, tape, &w.tape);
+    w.scope = pdv_scope_nest(scope);
+    pdv_scope_set_copy_policy(w.scope, PDV_COPY_SILENT);
+    if (!pdv_scope_error(w.scope)) answer(&w, q, xs, out_gradients);
+    for (int i = 0; i < q->x_count && !pdv_scope_error(w.scope); i++)
+      out_gradients[i] = pdvi_scope_result(scope, NULL, pdv_tensor_retain(out_gradients[i]));
+    error = pdv_scope_close(w.scope);
+  }
+  pdvi_recording_clear(&w.tape);
+  pdvi_arena_free(&w.arena);
+  return error;
+}
+
+static pdv_error *check_question(pdv_scope *scope, pdv_tensor *y, pdv_tensor *const *xs, int count,
+                                 pdv_tensor *const *gradients) {
+  pdv_error *error = pdvi_scope_check(scope);
+  if (error) return error;
+  if (count < 0 || (count && (!xs || !gradients)))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "count is negative, or xs or out_gradients is NULL");
+  for (int i = 0; i < count; i++)
+    if (!xs[i]) return pdv_error_new(PDV_INVALID_ARGUMENT, "xs[%d] is NULL", i);
+  error = pdvi_scope_resolve(scope, y, "y", &y);
+  if (error || pdvi_is_float(y->array.dtype)) return error;
+  return pdv_error_new(PDV_INVALID_ARGUMENT, "only floats have gradients, and not %s",
+                       pdv_dtype_name(y->array.dtype));
+}
+
+static void gradients(const char *caller, pdv_scope *scope, pdv_tensor *y,
+                      pdv_tensor *const *upstream, pdv_tensor *const *xs, int count,
+                      pdv_tensor **out_gradients) {
+  pdv_error *error = check_question(scope, y, xs, count, out_gradients);
+  if (!error) error = differentiate(scope, &(question){&y, upstream, 1, xs, count}, out_gradients);
+  if (error)
+    pdvi_scope_results(scope, pdvi_error_locate(error, caller, NULL, -1), out_gradients, count);
+}
+
+void pdv_gradients(pdv_scope *scope, pdv_tensor *y, pdv_tensor *const *xs, int count,
+                   pdv_tensor **out_gradients) {
+  gradients(__func__, scope, y, NULL, xs, count, out_gradients);
+}
+
+/* Counting the examples first costs a meeting, but spares a pass over the gradients, and on a GPU a
+ * wait by the host. */
+static pdv_tensor *share_of_each(pdv_scope *scope, pdv_tensor *losses) {
+  pdv_tensor *total =
+      pdv_cast(scope, pdv_allreduce(scope, pdv_size(scope, losses), PDV_SUM), PDV_FLOAT64);
+  pdv_tensor *share = pdv_div(scope, pdv_full(scope, PDV_FLOAT64, 0, NULL, 1), total);
+  return pdv_broadcast_like(scope, pdv_cast(scope, share, pdv_tensor_dtype(losses)), losses);
+}
+
+pdv_tensor *pdv_mean_gradients(pdv_scope *scope, pdv_tensor *losses, pdv_tensor *const *xs,
+                               int count, pdv_tensor **out_gradients) {
+  pdv_tensor *shares = share_of_each(scope, losses);
+  bool is_list = count >= 0 && (out_gradients || !count);
+  pdv_tensor **sums = is_list ? pdvi_allocate(((size_t)count + 1) * sizeof *sums) : NULL;
+  if (is_list && !sums) pdv_scope_fail(scope, pdvi_out_of_memory());
+  gradients(__func__, scope, losses, &shares, xs, count, sums ? sums : out_gradients);
+  if (!sums) return pdv_scope_fail(scope, NULL);
+  sums[count] = pdv_sum_all(scope, pdv_mul(scope, losses, shares));
+  for (int done = 0, now = 0; done <= count; done += now) {
+    now = count + 1 - done < PDV_MAX_INPUTS ? count + 1 - done : PDV_MAX_INPUTS;
+    pdv_collect(scope, &(pdv_collective){.size = sizeof(pdv_collective)}, sums + done, now,
+                sums + done);
+  }
+  for (int i = 0; i < count; i++) out_gradients[i] = sums[i];
+  pdv_tensor *mean = sums[count];
+  pdvi_free(sums);
+  return mean;
+}
+
+void pdvi_tape_rerun(pdv_scope *scope, const pdv_backward *backward, pdv_tensor *const *inputs) {
+  int count = backward->input_count;
+  pdv_tensor **xs = pdvi_allocate_zeroed((size_t)(count + backward->output_count) * sizeof *xs);
+  pdv_error *error = xs ? pdvi_tape_watch(scope, NULL, 0) : pdvi_out_of_memory();
+  pdvi_tape *tape = error ? NULL : pdvi_tape_of(scope);
+  /* A tensor that is given twice gets its whole gradient once. */
+  for (int i = 0; !error && i < count; i++) {
+    if (!backward->is_wanted[i] || pdvi_tape_find(tape, inputs[i]) != PDVI_NONE) continue;
+    xs[i] = inputs[i];
+    error = pdvi_tape_watch(scope, &xs[i], 1);
+  }
+  if (!error) {
+    tape->is_rerun = true;
+    pdvi_request request = {.op = pdvi_registry_find(&scope->context->registry, backward->op),
+                            .name = backward->op,
+                            .inputs = inputs,
+                            .input_count = count,
+                            .attrs = backward->attrs,
+                            .attr_count = backward->attr_count,
+                            .outputs = xs + count,
+                            .output_count = backward->output_count,
+                            .has_captures = true};
+    pdvi_scope_results(scope, pdvi_execute(scope, &request), xs + count, backward->output_count);
+    question q = {xs + count, backward->upstreams, backward->output_count, xs, count};
+    if (!pdv_scope_error(scope)) error = differentiate(scope, &q, backward->gradients);
+  }
+  pdv_scope_fail(scope, error);
+  pdvi_free(xs);
+}
