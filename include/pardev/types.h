@@ -63,6 +63,9 @@ typedef void pdv_release_fn(void *arg);
 /* The version of the library that is running; a static string. */
 PDV_API const char *pdv_version(void);
 
+/* Frees a text that the library returned. NULL is allowed. */
+PDV_API void pdv_text_free(char *text);
+
 /* "float32" and so on, as a static string; "unknown" for what is no dtype. */
 PDV_API const char *pdv_dtype_name(pdv_dtype dtype);
 
