@@ -19,10 +19,10 @@ static void *reserve(pdvi_arena *arena, size_t bytes) {
     size_t room = arena->chunk ? 2 * arena->chunk->bytes : FIRST_CHUNK;
     if (room > LARGEST_CHUNK) room = LARGEST_CHUNK;
     if (room < bytes) room = bytes;
-    chunk *added = pdvi_allocate(sizeof *added + room);
+    chunk *added = pdvi_take_from(arena->records, sizeof *added + room);
     if (!added) return NULL;
     *added = (chunk){arena->chunk, room};
-    *arena = (pdvi_arena){added, 0};
+    *arena = (pdvi_arena){added, 0, arena->records};
   }
   arena->used += bytes;
   return arena->chunk->data + arena->used - bytes;
@@ -43,18 +43,18 @@ const char *pdvi_arena_copy_text(pdvi_arena *arena, const char *text) {
 }
 
 void pdvi_arena_rewind(pdvi_arena *arena, pdvi_arena mark) {
-  for (chunk *newest; (newest = arena->chunk) != mark.chunk; pdvi_free(newest))
+  for (chunk *newest; (newest = arena->chunk) != mark.chunk; pdvi_give_to(arena->records, newest))
     arena->chunk = newest->previous;
   arena->used = mark.used;
 }
 
-void *pdvi_grow(void *array, int *capacity, int needed, size_t size) {
+void *pdvi_grow_in(pdvi_recycler *records, void *array, int *capacity, int needed, size_t size) {
   if (array && needed <= *capacity) return array;
   int room = needed < FIRST_CAPACITY ? FIRST_CAPACITY : needed < INT_MAX / 2 ? 2 * needed : needed;
-  void *grown = pdvi_allocate((size_t)room * size);
+  void *grown = pdvi_take_from(records, (size_t)room * size);
   if (!grown) return NULL;
   if (array) memcpy(grown, array, (size_t)*capacity * size);
-  pdvi_free(array);
+  pdvi_give_to(records, array);
   *capacity = room;
   return grown;
 }

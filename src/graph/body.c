@@ -29,7 +29,7 @@ static pdv_error *run_in_step(pdv_scope *parent, const pdvi_body *body,
   if (pdv_scope_error(scope)) return pdv_scope_close(scope);
   scope->call_depth++;
   bool begins_step = body->functions[0] && !pdvi_frame_of(parent);
-  if (begins_step) scope->frame = pdvi_frame_new(body->step);
+  if (begins_step) scope->frame = pdvi_frame_new(scope, body->step);
   pdv_error *error =
       begins_step && !scope->frame ? pdvi_out_of_memory() : body->run(scope, body, request);
   if (error && begins_step && !scope->frame) pdvi_scope_fail_replica(parent, error);

@@ -375,13 +375,12 @@ static void apply_to_copy(pdv_scope *scope, control_kind kind, const char *const
                           pdv_tensor **outputs, int output_count) {
   int first = first_argument(kind);
   bool is_list = (unsigned)input_count <= PDV_MAX_INPUTS && (inputs || !input_count);
-  pdv_tensor **list = is_list ? pdvi_allocate((size_t)(first + input_count) * sizeof *list) : NULL;
+  pdv_tensor **list = is_list ? pdvi_scope_list(scope, (size_t)first + input_count) : NULL;
   if (list && first) list[0] = condition;
   if (list && input_count) memcpy(list + first, inputs, (size_t)input_count * sizeof *list);
-  if (is_list && !list) pdv_scope_fail(scope, pdvi_out_of_memory());
   apply(scope, kind, names, list, is_list ? first + input_count : input_count, outputs,
         output_count);
-  pdvi_free(list);
+  pdvi_bytes_free(list);
 }
 
 void pdv_invoke(pdv_scope *scope, const char *function, pdv_tensor *const *inputs, int input_count,

@@ -7,6 +7,7 @@
 #include "graph/late_rule.h"
 #include "graph/tape.h"
 #include "runtime/context.h"
+#include "runtime/executor.h"
 
 typedef struct walk {
   pdv_scope *scope; /* owns all that is made on the way */
@@ -190,7 +191,7 @@ static pdv_error *differentiate(pdv_scope *scope, const question *q, pdv_tensor 
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "nothing is watched: pdv_watch comes before the ops, and again after each "
                          "gradient");
-  walk w = {0};
+  walk w = {.arena.records = scope->runner->records};
   int *xs = pdvi_arena_take(&w.arena, q->x_count, sizeof *xs);
   pdv_error *error = xs ? NULL : pdvi_out_of_memory();
   for (int i = 0; !error && i < q->x_count; i++)
@@ -252,8 +253,7 @@ pdv_tensor *pdv_mean_gradients(pdv_scope *scope, pdv_tensor *losses, pdv_tensor 
                                int count, pdv_tensor **out_gradients) {
   pdv_tensor *shares = share_of_each(scope, losses);
   bool is_list = count >= 0 && (out_gradients || !count);
-  pdv_tensor **sums = is_list ? pdvi_allocate(((size_t)count + 1) * sizeof *sums) : NULL;
-  if (is_list && !sums) pdv_scope_fail(scope, pdvi_out_of_memory());
+  pdv_tensor **sums = is_list ? pdvi_scope_list(scope, count + (size_t)1) : NULL;
   gradients(__func__, scope, losses, &shares, xs, count, sums ? sums : out_gradients);
   if (!sums) return pdv_scope_fail(scope, NULL);
   sums[count] = pdv_sum_all(scope, pdv_mul(scope, losses, shares));
@@ -264,13 +264,13 @@ pdv_tensor *pdv_mean_gradients(pdv_scope *scope, pdv_tensor *losses, pdv_tensor 
   }
   for (int i = 0; i < count; i++) out_gradients[i] = sums[i];
   pdv_tensor *mean = sums[count];
-  pdvi_free(sums);
+  pdvi_bytes_free(sums);
   return mean;
 }
 
 void pdvi_tape_rerun(pdv_scope *scope, const pdv_backward *backward, pdv_tensor *const *inputs) {
   int count = backward->input_count;
-  pdv_tensor **xs = pdvi_allocate_zeroed((size_t)(count + backward->output_count) * sizeof *xs);
+  pdv_tensor **xs = pdvi_scope_list(scope, (size_t)count + backward->output_count);
   pdv_error *error = xs ? pdvi_tape_watch(scope, NULL, 0) : pdvi_out_of_memory();
   pdvi_tape *tape = error ? NULL : pdvi_tape_of(scope);
   /* A tensor that is given twice gets its whole gradient once. */
@@ -295,5 +295,5 @@ void pdvi_tape_rerun(pdv_scope *scope, const pdv_backward *backward, pdv_tensor 
     if (!pdv_scope_error(scope)) error = differentiate(scope, &q, backward->gradients);
   }
   pdv_scope_fail(scope, error);
-  pdvi_free(xs);
+  pdvi_bytes_free(xs);
 }

@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "runtime/attrs.h"
 
-pdvi_graph *pdvi_graph_new(void) {
-  pdvi_graph *graph = pdvi_allocate(sizeof *graph);
-  if (graph) *graph = (pdvi_graph){.refs = 1};
+pdvi_graph *pdvi_graph_new(pdvi_recycler *records) {
+  pdvi_graph *graph = pdvi_take_from(records, sizeof *graph);
+  if (graph) *graph = (pdvi_graph){.refs = 1, .arena.records = records};
   return graph;
 }
 
@@ -21,9 +21,10 @@ pdvi_graph *pdvi_graph_retain(pdvi_graph *graph) {
 void pdvi_graph_release(pdvi_graph *graph) {
   if (!graph || !pdvi_unref(&graph->refs)) return;
   pdvi_graph_truncate(graph, 0, (pdvi_arena){0});
-  pdvi_free(graph->nodes);
-  pdvi_free(graph->values);
-  pdvi_free(graph);
+  const pdvi_recycler *records = graph->arena.records;
+  pdvi_give_to(records, graph->nodes);
+  pdvi_give_to(records, graph->values);
+  pdvi_give_to(records, graph);
 }
 
 pdv_error *pdvi_graph_append(pdvi_graph *graph, pdvi_node node, pdv_tensor *const *outputs) {
@@ -31,11 +32,11 @@ pdv_error *pdvi_graph_append(pdvi_graph *graph, pdvi_node node, pdv_tensor *cons
     return pdv_error_new(PDV_RESOURCE_EXHAUSTED,
                          "a graph holds at most %d nodes, and four outputs for each",
                          PDV_MAX_NODES);
-  pdvi_node **nodes =
-      pdvi_grow(graph->nodes, &graph->node_capacity, graph->node_count + 1, sizeof *nodes);
+  pdvi_node **nodes = pdvi_grow_in(graph->arena.records, graph->nodes, &graph->node_capacity,
+                                   graph->node_count + 1, sizeof *nodes);
   if (nodes) graph->nodes = nodes;
-  pdvi_value *values = pdvi_grow(graph->values, &graph->value_capacity,
-                                 graph->value_count + node.output_count, sizeof *values);
+  pdvi_value *values = pdvi_grow_in(graph->arena.records, graph->values, &graph->value_capacity,
+                                    graph->value_count + node.output_count, sizeof *values);
   if (values) graph->values = values;
   node.first_output = graph->value_count;
   node.attrs = pdvi_arena_copy(&graph->arena, node.attrs, node.attr_count, sizeof *node.attrs);

@@ -40,8 +40,8 @@ typedef struct pdvi_graph {
   int value_count, value_capacity;
 } pdvi_graph;
 
-/* NULL without memory. */
-pdvi_graph *pdvi_graph_new(void);
+/* NULL without memory. `records` are as in an arena. */
+pdvi_graph *pdvi_graph_new(pdvi_recycler *records);
 pdvi_graph *pdvi_graph_retain(pdvi_graph *graph);
 void pdvi_graph_release(pdvi_graph *graph);
 

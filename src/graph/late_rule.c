@@ -100,8 +100,8 @@ void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backwar
   int inputs = backward->input_count;
   int outputs = backward->output_count;
   size_t attr_bytes = (size_t)(backward->attr_count + OWN_ATTRS) * sizeof(pdv_attr);
-  pdv_attr *attrs =
-      pdvi_allocate_zeroed(attr_bytes + 2 * (size_t)(inputs + outputs) * sizeof(pdv_tensor *));
+  pdv_attr *attrs = pdvi_bytes_new(
+      scope->runner->records, attr_bytes + 2 * (size_t)(inputs + outputs) * sizeof(pdv_tensor *));
   if (!attrs) {
     pdv_scope_fail(scope, pdvi_out_of_memory());
     return;
@@ -129,7 +129,7 @@ void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backwar
                   inputs + 2 * outputs, attrs, backward->attr_count + OWN_ATTRS, gradients, count);
   for (int i = 0; i < inputs; i++)
     if (has_gradient(&own[1], i, tensors[i])) backward->gradients[i] = *gradients++;
-  pdvi_free(attrs);
+  pdvi_bytes_free(attrs);
 }
 
 pdv_error *pdvi_late_rules_register(pdv_context *context) {

@@ -2,8 +2,9 @@
 
 #include "base/error.h"
 
-bool pdvi_recording_init(pdvi_recording *recording, pdvi_recorder base) {
-  *recording = (pdvi_recording){.base = base, .graph = pdvi_graph_new()};
+bool pdvi_recording_init(pdvi_recording *recording, pdvi_recorder base, pdvi_recycler *records) {
+  *recording = (pdvi_recording){
+      .base = base, .graph = pdvi_graph_new(records), .by_handle.records = records};
   atomic_init(&recording->base.refs, 1);
   return recording->graph;
 }
@@ -12,7 +13,7 @@ void pdvi_recording_clear(pdvi_recording *recording) {
   if (!recording->graph) return;
   for (int value = recording->graph->value_count; value--;)
     pdv_tensor_release(recording->handles[value]);
-  pdvi_free(recording->handles);
+  pdvi_give_to(recording->graph->arena.records, recording->handles);
   pdvi_table_free(&recording->by_handle);
   pdvi_graph_release(recording->graph);
   recording->graph = NULL;
@@ -41,8 +42,9 @@ int pdvi_recording_latest(const pdvi_recording *recording, const pdv_tensor *han
 static pdv_error *append(pdvi_recording *recording, pdvi_node node, pdv_tensor *const *outputs) {
   pdvi_graph *graph = recording->graph;
   int first = graph->value_count;
-  pdv_tensor **handles = pdvi_grow(recording->handles, &recording->handle_capacity,
-                                   first + node.output_count, sizeof *handles);
+  pdv_tensor **handles =
+      pdvi_grow_in(graph->arena.records, recording->handles, &recording->handle_capacity,
+                   first + node.output_count, sizeof *handles);
   if (!handles) return pdvi_out_of_memory();
   recording->handles = handles;
   pdv_error *error = pdvi_graph_append(graph, node, outputs);

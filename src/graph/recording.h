@@ -14,8 +14,8 @@ typedef struct pdvi_recording {
   pdvi_table by_handle;
 } pdvi_recording;
 
-/* False without memory, after which it must still be cleared. */
-bool pdvi_recording_init(pdvi_recording *recording, pdvi_recorder base);
+/* False without memory, after which it must still be cleared. `records` are as in an arena. */
+bool pdvi_recording_init(pdvi_recording *recording, pdvi_recorder base, pdvi_recycler *records);
 void pdvi_recording_clear(pdvi_recording *recording);
 
 /* A handle stands for several values where an op has returned one that it was given earlier, as

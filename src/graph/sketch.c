@@ -91,7 +91,8 @@ static pdvi_recorder *new_sketch(const char *name) {
       PDV_FAILED_PRECONDITION,
       "the tensor is a symbol from the recording of \"%s\", and has no value or shape", name);
   pdvi_recorder base = {.is_symbolic = true, .record = record, .destroy = destroy};
-  if (pdvi_recording_init(&sketch->recording, base) && sketch->name) return &sketch->recording.base;
+  if (pdvi_recording_init(&sketch->recording, base, NULL) && sketch->name)
+    return &sketch->recording.base;
   destroy(&sketch->recording.base);
   return NULL;
 }

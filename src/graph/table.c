@@ -1,7 +1,7 @@
 /* Linear probing, never more than half full. */
 #include "graph/table.h"
 
-#include "base/memory.h"
+#include <string.h>
 
 enum { FIRST_CAPACITY = 64 };
 
@@ -24,12 +24,13 @@ bool pdvi_table_add(pdvi_table *table, uint32_t hash, int index) {
   if (table->count >= table->capacity / 2) {
     pdvi_table old = *table;
     uint32_t capacity = old.capacity ? 2 * old.capacity : FIRST_CAPACITY;
-    entry *entries = pdvi_allocate_zeroed(capacity * sizeof *entries);
+    entry *entries = pdvi_take_from(old.records, capacity * sizeof *entries);
     if (!entries) return false;
-    *table = (pdvi_table){entries, capacity, old.count};
+    memset(entries, 0, capacity * sizeof *entries);
+    *table = (pdvi_table){entries, capacity, old.count, old.records};
     for (uint32_t i = 0; i < old.capacity; i++)
       if (old.entries[i].number) place(table, old.entries[i]);
-    pdvi_free(old.entries);
+    pdvi_give_to(old.records, old.entries);
   }
   place(table, (entry){hash, index + 1});
   table->count++;
@@ -60,6 +61,6 @@ void pdvi_table_remove(pdvi_table *table, uint32_t hash, int index) {
 }
 
 void pdvi_table_free(pdvi_table *table) {
-  pdvi_free(table->entries);
+  pdvi_give_to(table->records, table->entries);
   *table = (pdvi_table){0};
 }

@@ -7,13 +7,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "graph/arena.h"
+
 enum { PDVI_NONE = -1 };
 
-/* Starts as {0}. */
+/* Starts as {0}, or with `records`, which are as in an arena. */
 typedef struct pdvi_table {
   struct pdvi_table_entry *entries;
   uint32_t capacity; /* a power of two */
   uint32_t count;
+  pdvi_recycler *records;
 } pdvi_table;
 
 /* False without memory. */

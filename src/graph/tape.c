@@ -113,7 +113,7 @@ static pdv_error *record(pdvi_recorder *self, pdv_scope *scope, const pdvi_reque
 
 static void destroy(pdvi_recorder *self) {
   pdvi_recording_clear((pdvi_recording *)self);
-  pdvi_free(self);
+  pdvi_bytes_free(self);
 }
 
 static pdvi_tape *live_tape(pdvi_recorder *recorder) {
@@ -133,16 +133,17 @@ bool pdvi_tape_sees_inside(const pdv_scope *scope, bool is_call) {
 static pdvi_tape *own_tape(pdv_scope *scope) {
   pdvi_tape *tape = pdvi_tape_of(scope);
   if (tape && tape->owner == scope) return tape;
-  if (!(tape = pdvi_allocate_zeroed(sizeof *tape))) return NULL;
+  if (!(tape = pdvi_bytes_new(scope->runner->records, sizeof *tape))) return NULL;
   pdvi_recorder base = {.is_symbolic = pdvi_scope_is_symbolic(scope),
                         .below = scope->recorder,
                         .record = record,
                         .destroy = destroy};
-  if (!pdvi_recording_init(&tape->recording, base)) {
-    pdvi_free(tape);
+  if (!pdvi_recording_init(&tape->recording, base, scope->runner->records)) {
+    pdvi_bytes_free(tape);
     return NULL;
   }
   tape->owner = scope;
+  tape->is_rerun = false;
   scope->recorder = &tape->recording.base;
   return tape;
 }

@@ -3,6 +3,7 @@
 #include <pardev/function.h>
 
 #include "runtime/context.h"
+#include "runtime/executor.h"
 #include "runtime/job.h"
 
 typedef struct pdvi_step_state {
@@ -17,9 +18,9 @@ int64_t pdvi_new_step_id(pdv_context *context) {
   return atomic_fetch_add_explicit(&context->steps_begun, 1, memory_order_relaxed) + 1;
 }
 
-pdvi_frame *pdvi_frame_new(int64_t id) {
-  pdvi_frame *frame = pdvi_allocate(sizeof *frame);
-  if (frame) *frame = (pdvi_frame){.refs = 1, .id = id};
+pdvi_frame *pdvi_frame_new(const pdv_scope *scope, int64_t id) {
+  pdvi_frame *frame = pdvi_record_new(scope->runner->records, sizeof *frame);
+  if (frame) *frame = (pdvi_frame){.block = frame->block, .refs = 1, .id = id};
   return frame;
 }
 
@@ -35,7 +36,7 @@ void pdvi_frame_release(pdvi_frame *frame) {
     frame->states = state->next;
     if (state->release) state->release(state->data);
   }
-  pdvi_free(frame);
+  pdvi_record_free(frame);
 }
 
 pdvi_frame *pdvi_frame_of(const pdv_scope *scope) {

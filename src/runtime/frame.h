@@ -5,6 +5,7 @@
 #include "runtime/scope.h"
 
 typedef struct pdvi_frame {
+  pdvi_block block;
   pdvi_refs refs;
   int64_t id;
   /* Both under the context's lock. */
@@ -15,7 +16,7 @@ typedef struct pdvi_frame {
 int64_t pdvi_new_step_id(pdv_context *context);
 
 /* NULL without memory. */
-pdvi_frame *pdvi_frame_new(int64_t id);
+pdvi_frame *pdvi_frame_new(const pdv_scope *scope, int64_t id);
 pdvi_frame *pdvi_frame_retain(pdvi_frame *frame);
 void pdvi_frame_release(pdvi_frame *frame);
 

@@ -199,6 +199,13 @@ void pdvi_scope_results(pdv_scope *scope, pdv_error *error, pdv_tensor **tensors
     tensors[i] = poison ? poison : pdvi_scope_result(scope, NULL, tensors[i]);
 }
 
+pdv_tensor **pdvi_scope_list(pdv_scope *scope, size_t count) {
+  if (pdv_scope_fail(scope, pdvi_scope_check_open(scope))) return NULL;
+  pdv_tensor **list = pdvi_bytes_new(scope->runner->records, count * sizeof *list);
+  if (!list) pdv_scope_fail(scope, pdvi_out_of_memory());
+  return list ? memset(list, 0, count * sizeof *list) : NULL;
+}
+
 void pdv_scope_drop(pdv_scope *scope, pdv_tensor *tensor) {
   if (!is_real(scope) || !tensor || !tensor->device) return;
   int index = scope->handle_count - 1;

@@ -79,6 +79,10 @@ pdv_tensor *pdvi_scope_result(pdv_scope *scope, pdv_error *error, pdv_tensor *te
 /* The same for each of `tensors`, in place. With an error they must hold no reference. */
 void pdvi_scope_results(pdv_scope *scope, pdv_error *error, pdv_tensor **tensors, int count);
 
+/* Room for that many handles, all NULL, until pdvi_bytes_free. NULL if the scope has failed, as it
+ * has after a lack of memory. */
+pdv_tensor **pdvi_scope_list(pdv_scope *scope, size_t count);
+
 /* Whether `tensor` can be an input in this scope. Gives the handle to use in its place: in a
  * replica's scope, that replica's part. `argument` names it in messages. */
 pdv_error *pdvi_scope_resolve(pdv_scope *scope, pdv_tensor *tensor, const char *argument,
