@@ -9,7 +9,7 @@ pdv_call_fn pdvi_cpu_full, pdvi_cpu_arange, pdvi_cpu_random_uniform, pdvi_cpu_ra
 pdv_call_fn pdvi_cpu_number; /* a pointer to a pdvi_number_fn */
 
 pdv_call_fn pdvi_cpu_map; /* a pdvi_formula */
-pdv_call_fn pdvi_cpu_cast;
+pdv_call_fn pdvi_cpu_cast, pdvi_cpu_chain;
 
 pdv_call_fn pdvi_cpu_reduce; /* a pdvi_formula */
 pdv_call_fn pdvi_cpu_mean, pdvi_cpu_argmax;

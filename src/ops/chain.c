@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ops/define.h"
-#include "ops/formulas.h"
 #include "ops/shapes.h"
 
 /* The others are converted on load and store, which a chain would skip between its links. */
@@ -42,6 +41,18 @@ static bool find_shape(const pdv_array *const *inputs, int count, pdvi_shape *ou
 
 bool pdvi_chain_fits(const pdv_array *const *inputs, int count) {
   return find_shape(inputs, count, &(pdvi_shape){0});
+}
+
+pdvi_chain pdvi_chain_of(const pdv_call *call) {
+  const pdv_attr *formulas = pdv_call_attr(call, "formulas");
+  const pdv_attr *sides = pdv_call_attr(call, "sides");
+  pdvi_chain chain = {.length = formulas->count};
+  for (int i = 0, input = 0; i < chain.length; i++) {
+    input += sides->ints[i] != PDVI_CHAIN_ALONE;
+    chain.links[i] =
+        (pdvi_chain_link){(pdvi_formula)formulas->ints[i], (pdvi_chain_side)sides->ints[i], input};
+  }
+  return chain;
 }
 
 static pdv_error *chain_dtype(pdv_call *call) {

@@ -8,6 +8,8 @@
 
 #include <pardev/kernel.h>
 
+#include "ops/formulas.h"
+
 enum { PDVI_CHAIN_LINKS = PDV_MAX_RANK };
 
 /* Which operand the running value is; ALONE is both, or a unary formula's only one. */
@@ -16,6 +18,20 @@ typedef enum pdvi_chain_side {
   PDVI_CHAIN_LEFT,
   PDVI_CHAIN_RIGHT
 } pdvi_chain_side;
+
+typedef struct pdvi_chain_link {
+  pdvi_formula formula;
+  pdvi_chain_side side;
+  int32_t input; /* the other operand, unless the side is ALONE */
+} pdvi_chain_link;
+
+typedef struct pdvi_chain {
+  int32_t length;
+  pdvi_chain_link links[PDVI_CHAIN_LINKS];
+} pdvi_chain;
+
+/* For kernels. */
+pdvi_chain pdvi_chain_of(const pdv_call *call);
 
 /* The pdvi_formula of an op with a result of that dtype, if it can be a link; else -1. */
 int pdvi_chain_formula(const char *op, pdv_dtype dtype);

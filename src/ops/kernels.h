@@ -25,6 +25,7 @@
   X(local_replica_id, number, PDVI_WITH_NUMBER(pdvi_replica_id_number))       \
   X(local_replica_count, number, PDVI_WITH_NUMBER(pdvi_replica_count_number)) \
   X(cast, cast, NULL)                                                         \
+  X(chain, chain, NULL)                                                       \
   X(where, where, NULL)                                                       \
   X(sum, reduce, PDVI_WITH_FORMULA(PDVI_ADD))                                 \
   X(sum_to, reduce, PDVI_WITH_FORMULA(PDVI_ADD))                              \

@@ -15,9 +15,8 @@ static pdv_error *register_sharing_kernel(pdv_context *context, const char *op) 
 }
 
 const pdvi_op_family *const pdvi_op_families[] = {
-    &pdvi_make_ops,      &pdvi_elementwise_ops, &pdvi_reduce_ops,
-    &pdvi_rearrange_ops, &pdvi_index_ops,       &pdvi_matmul_ops,
-    &pdvi_row_ops,       &pdvi_state_ops,       NULL};
+    &pdvi_make_ops,   &pdvi_elementwise_ops, &pdvi_reduce_ops, &pdvi_rearrange_ops, &pdvi_index_ops,
+    &pdvi_matmul_ops, &pdvi_row_ops,         &pdvi_state_ops,  &pdvi_chain_ops,     NULL};
 
 pdv_error *pdvi_ops_register(pdv_context *context) {
   for (const pdvi_op_family *const *family = pdvi_op_families; *family; family++) {
@@ -28,10 +27,7 @@ pdv_error *pdvi_ops_register(pdv_context *context) {
       if (error) return error;
     }
   }
-  pdv_op_def chain = pdvi_chain_ops.ops[0];
-  chain.size = sizeof chain;
-  pdv_error *error = pdv_op_register(context, &chain);
-  if (!error) error = register_sharing_kernel(context, "identity");
+  pdv_error *error = register_sharing_kernel(context, "identity");
   return error ? error : register_sharing_kernel(context, "reshape");
 }
 

@@ -16,8 +16,9 @@ static void every_op_has_been_tested(void **state) {
 }
 
 int test_all_families(void) {
-  int (*const families[])(void) = {test_make,  test_elementwise, test_reduce, test_rearrange,
-                                   test_index, test_matmul,      test_rows,   test_state};
+  int (*const families[])(void) = {test_make,   test_elementwise, test_chain,
+                                   test_reduce, test_rearrange,   test_index,
+                                   test_matmul, test_rows,        test_state};
   int failures = 0;
   for (int i = 0; i < COUNT_OF(families); i++) failures += families[i]();
   const struct CMUnitTest coverage[] = {OP_TEST(every_op_has_been_tested)};

@@ -4,6 +4,7 @@
 
 int test_make(void);
 int test_elementwise(void);
+int test_chain(void);
 int test_reduce(void);
 int test_rearrange(void);
 int test_index(void);

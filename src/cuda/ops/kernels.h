@@ -10,7 +10,7 @@ pdv_call_fn pdvi_cuda_full, pdvi_cuda_arange, pdvi_cuda_random_uniform, pdvi_cud
 pdv_call_fn pdvi_cuda_number; /* a pointer to a pdvi_number_fn */
 
 pdv_call_fn pdvi_cuda_map; /* a pdvi_formula */
-pdv_call_fn pdvi_cuda_cast, pdvi_cuda_assign_add;
+pdv_call_fn pdvi_cuda_cast, pdvi_cuda_chain, pdvi_cuda_assign_add;
 
 pdv_call_fn pdvi_cuda_reduce; /* a pdvi_formula */
 pdv_call_fn pdvi_cuda_mean, pdvi_cuda_argmax, pdvi_cuda_assert;

@@ -6,8 +6,9 @@
 
 #include "cuda/ops/layout.h"
 
-extern const char pdvi_copy_image[], pdvi_index_image[], pdvi_make_image[], pdvi_map_image[],
-    pdvi_matmul_image[], pdvi_reduce_image[], pdvi_rows_image[], pdvi_state_image[];
+extern const char pdvi_chain_image[], pdvi_copy_image[], pdvi_index_image[], pdvi_make_image[],
+    pdvi_map_image[], pdvi_matmul_image[], pdvi_reduce_image[], pdvi_rows_image[],
+    pdvi_state_image[];
 
 /* Launches at least `threads` threads on the call's stream, in whole blocks of PDVI_BLOCK or else
  * in one block of whole warps. With none it does nothing. */

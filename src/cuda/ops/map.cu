@@ -1,27 +1,15 @@
 /* The elementwise formulas, and cast. There is one kernel for each kind of arithmetic. All threads
  * take the same branch on dtype and on formula, once for all their elements. */
+#include "cuda/ops/formulas.cuh"
 #include "cuda/ops/map.h"
-#include "cuda/ops/quads.cuh"
-#include "cuda/ops/reals.cuh"
 #include "ops/integer_formulas.h"
 
 enum { X, Y, OPERANDS };
 
-#define EACH_ELEMENT UNROLLED(q, QUADS) UNROLLED(i, PDVI_QUAD)
-
 template <typename real, int QUADS>
 PDVI_INLINE void apply(const pdvi_map_args &args, const spot<OPERANDS> (&)[QUADS],
                        quad<real> (&x)[QUADS], quad<real> (&y)[QUADS]) {
-#define REAL_CASE(ID, name, form, dtypes, summary)                                         \
-  case PDVI_##ID:                                                                          \
-    EACH_ELEMENT {                                                                         \
-      x[q].at[i] = reals<real>::real_##name(PDVI_OPERANDS_##form(x[q].at[i], y[q].at[i])); \
-    }                                                                                      \
-    break;
-  switch (args.formula) {
-    PDVI_FORMULAS(REAL_CASE)
-  default: break;
-  }
+  apply_formula(args.formula, x, y);
 }
 
 /* Reports an operand for which the formula has no result, and puts 1 in its place. */

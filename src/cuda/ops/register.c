@@ -10,9 +10,9 @@
 
 static const pdvi_kernel_row kernels[] = {PDVI_KERNELS(KERNEL) PDVI_FORMULAS(MAP_KERNEL)};
 
-const void *const pdvi_cuda_op_images[] = {pdvi_copy_image, pdvi_index_image,  pdvi_make_image,
-                                           pdvi_map_image,  pdvi_matmul_image, pdvi_reduce_image,
-                                           pdvi_rows_image, pdvi_state_image,  NULL};
+const void *const pdvi_cuda_op_images[] = {
+    pdvi_chain_image,  pdvi_copy_image,   pdvi_index_image, pdvi_make_image,  pdvi_map_image,
+    pdvi_matmul_image, pdvi_reduce_image, pdvi_rows_image,  pdvi_state_image, NULL};
 
 pdv_error *pdvi_cuda_ops_register(pdv_context *context) {
   return pdvi_register_kernels(context, "GPU", kernels, PDVI_COUNT_OF(kernels));
