@@ -42,6 +42,9 @@ struct pdv_backward {
   pdv_tensor **gradients;
 };
 
+/* NULL if the op was not given it. */
+PDV_API const pdv_attr *pdv_backward_attr(const pdv_backward *backward, const char *name);
+
 PDV_END_DECLS
 
 #endif

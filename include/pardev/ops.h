@@ -41,6 +41,9 @@ PDV_API pdv_tensor *pdv_local_replica_count(pdv_scope *scope);
 /* `x` on the scope's device, copied there under any policy. */
 PDV_API pdv_tensor *pdv_identity(pdv_scope *scope, pdv_tensor *x);
 
+/* `x`'s value, as a constant that no gradient passes through. */
+PDV_API pdv_tensor *pdv_stop_gradient(pdv_scope *scope, pdv_tensor *x);
+
 /* Floats become integers by truncating and saturating, NaN as 0. Integers wrap. */
 PDV_API pdv_tensor *pdv_cast(pdv_scope *scope, pdv_tensor *x, pdv_dtype dtype);
 
@@ -134,6 +137,9 @@ PDV_API pdv_tensor *pdv_cross_entropy(pdv_scope *scope, pdv_tensor *logits, pdv_
 
 /* `upstream` where x > 0, and 0 elsewhere. `x` may be relu's input or its result. */
 PDV_API pdv_tensor *pdv_relu_grad(pdv_scope *scope, pdv_tensor *x, pdv_tensor *upstream);
+
+/* `upstream` times gelu's derivative at `x`, gelu's input. */
+PDV_API pdv_tensor *pdv_gelu_grad(pdv_scope *scope, pdv_tensor *x, pdv_tensor *upstream);
 
 /* (softmax(logits) - one_hot(labels)) * upstream, which is one number, or one a row. */
 PDV_API pdv_tensor *pdv_cross_entropy_grad(pdv_scope *scope, pdv_tensor *logits, pdv_tensor *labels,

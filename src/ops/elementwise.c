@@ -1,7 +1,8 @@
-/* The ops of formulas.h, and identity, cast and where. */
+/* The ops of formulas.h, and identity, stop_gradient, cast and where. */
 #include <inttypes.h>
 
 #include "ops/define.h"
+#include "ops/gradients.h"
 #include "ops/integer_formulas.h"
 #include "ops/shapes.h"
 
@@ -64,13 +65,19 @@ pdv_error *pdvi_integer_refusal(pdvi_formula formula, int64_t position, int64_t 
 #define DTYPES_NUMBERS PDV_NUMBER_DTYPES
 #define DTYPES_ALL (PDV_NUMBER_DTYPES | PDV_DTYPE_BIT(PDV_BOOL))
 
+#define RULE_UNARY(rule) rule
+#define RULE_BINARY(rule) rule
+#define RULE_COMPARISON(rule) NULL
+#define RULE_GRADIENT(rule) rule
+
 #define FORMULA_OP(ID, op, form, takes, text) \
   {.name = #op,                               \
    .summary = (text),                         \
    FORM_##form,                               \
    .output_count = 1,                         \
    .flags = PDV_OP_ELEMENTWISE,               \
-   .dtypes = DTYPES_##takes},
+   .dtypes = DTYPES_##takes,                  \
+   .gradient = RULE_##form(pdvi_##op##_gradient)},
 
 static const pdv_attr_def cast_attrs[] = {{"dtype", PDV_ATTR_DTYPE, false}};
 
@@ -79,7 +86,13 @@ static const pdv_op_def ops[] = {
      .summary = "x, on the device that runs the op",
      FORM_UNARY,
      .output_count = 1,
-     .flags = PDV_OP_MAY_COPY},
+     .flags = PDV_OP_MAY_COPY,
+     .gradient = pdvi_identity_gradient},
+    {.name = "stop_gradient",
+     .summary = "x, as a constant that no gradient passes through",
+     FORM_UNARY,
+     .output_count = 1,
+     .gradient = pdvi_no_gradient},
     {.name = "cast",
      .summary = "x as another dtype: the one given, or else like's",
      .inputs = {"x", "like"},
@@ -89,7 +102,8 @@ static const pdv_op_def ops[] = {
      PDVI_ATTRS(cast_attrs),
      .flags = PDV_OP_ELEMENTWISE,
      .dtype_rule = cast_dtype,
-     .shape_rule = pdvi_shape_of_first_input},
+     .shape_rule = pdvi_shape_of_first_input,
+     .gradient = pdvi_cast_gradient},
     {.name = "where",
      .summary = "x where the condition is true, and y elsewhere",
      .inputs = {"condition", "x", "y"},
@@ -97,7 +111,8 @@ static const pdv_op_def ops[] = {
      .output_count = 1,
      .flags = PDV_OP_ELEMENTWISE,
      .dtype_rule = where_dtype,
-     .shape_rule = broadcast_shape},
+     .shape_rule = broadcast_shape,
+     .gradient = pdvi_where_gradient},
     PDVI_FORMULAS(FORMULA_OP) /* one op for each formula */
 };
 
@@ -164,6 +179,14 @@ pdv_tensor *pdv_greater(pdv_scope *scope, pdv_tensor *x, pdv_tensor *y) {
 
 pdv_tensor *pdv_relu_grad(pdv_scope *scope, pdv_tensor *x, pdv_tensor *upstream) {
   return binary(scope, "relu_grad", x, upstream);
+}
+
+pdv_tensor *pdv_gelu_grad(pdv_scope *scope, pdv_tensor *x, pdv_tensor *upstream) {
+  return binary(scope, "gelu_grad", x, upstream);
+}
+
+pdv_tensor *pdv_stop_gradient(pdv_scope *scope, pdv_tensor *x) {
+  return unary(scope, "stop_gradient", x);
 }
 
 pdv_tensor *pdv_where(pdv_scope *scope, pdv_tensor *condition, pdv_tensor *x, pdv_tensor *y) {

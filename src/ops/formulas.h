@@ -11,27 +11,28 @@
 #include "base/inline.h"
 
 /* X(ID, name, form, dtypes, summary) */
-#define PDVI_FORMULAS(X)                                                          \
-  X(NEG, neg, UNARY, NUMBERS, "-x")                                               \
-  X(ABS, abs, UNARY, NUMBERS, "The magnitude of x")                               \
-  X(EXP, exp, UNARY, FLOATS, "e to the power of x")                               \
-  X(LOG, log, UNARY, FLOATS, "The natural logarithm of x")                        \
-  X(SQRT, sqrt, UNARY, FLOATS, "The square root of x")                            \
-  X(TANH, tanh, UNARY, FLOATS, "The hyperbolic tangent of x")                     \
-  X(SIGMOID, sigmoid, UNARY, FLOATS, "1 / (1 + exp(-x))")                         \
-  X(RELU, relu, UNARY, NUMBERS, "The greater of x and 0")                         \
-  X(GELU, gelu, UNARY, FLOATS, "x * (1 + erf(x / sqrt(2))) / 2")                  \
-  X(ADD, add, BINARY, NUMBERS, "x + y")                                           \
-  X(SUB, sub, BINARY, NUMBERS, "x - y")                                           \
-  X(MUL, mul, BINARY, NUMBERS, "x * y")                                           \
-  X(DIV, div, BINARY, NUMBERS, "x / y; integers truncate")                        \
-  X(POW, pow, BINARY, NUMBERS, "x to the power of y")                             \
-  X(MAXIMUM, maximum, BINARY, ALL, "The greater of x and y, or NaN if either is") \
-  X(MINIMUM, minimum, BINARY, ALL, "The lesser of x and y, or NaN if either is")  \
-  X(EQUAL, equal, COMPARISON, ALL, "x == y")                                      \
-  X(LESS, less, COMPARISON, ALL, "x < y")                                         \
-  X(GREATER, greater, COMPARISON, ALL, "x > y")                                   \
-  X(RELU_GRAD, relu_grad, GRADIENT, FLOATS, "upstream where x > 0, and 0 elsewhere")
+#define PDVI_FORMULAS(X)                                                             \
+  X(NEG, neg, UNARY, NUMBERS, "-x")                                                  \
+  X(ABS, abs, UNARY, NUMBERS, "The magnitude of x")                                  \
+  X(EXP, exp, UNARY, FLOATS, "e to the power of x")                                  \
+  X(LOG, log, UNARY, FLOATS, "The natural logarithm of x")                           \
+  X(SQRT, sqrt, UNARY, FLOATS, "The square root of x")                               \
+  X(TANH, tanh, UNARY, FLOATS, "The hyperbolic tangent of x")                        \
+  X(SIGMOID, sigmoid, UNARY, FLOATS, "1 / (1 + exp(-x))")                            \
+  X(RELU, relu, UNARY, NUMBERS, "The greater of x and 0")                            \
+  X(GELU, gelu, UNARY, FLOATS, "x * (1 + erf(x / sqrt(2))) / 2")                     \
+  X(ADD, add, BINARY, NUMBERS, "x + y")                                              \
+  X(SUB, sub, BINARY, NUMBERS, "x - y")                                              \
+  X(MUL, mul, BINARY, NUMBERS, "x * y")                                              \
+  X(DIV, div, BINARY, NUMBERS, "x / y; integers truncate")                           \
+  X(POW, pow, BINARY, NUMBERS, "x to the power of y")                                \
+  X(MAXIMUM, maximum, BINARY, ALL, "The greater of x and y, or NaN if either is")    \
+  X(MINIMUM, minimum, BINARY, ALL, "The lesser of x and y, or NaN if either is")     \
+  X(EQUAL, equal, COMPARISON, ALL, "x == y")                                         \
+  X(LESS, less, COMPARISON, ALL, "x < y")                                            \
+  X(GREATER, greater, COMPARISON, ALL, "x > y")                                      \
+  X(RELU_GRAD, relu_grad, GRADIENT, FLOATS, "upstream where x > 0, and 0 elsewhere") \
+  X(GELU_GRAD, gelu_grad, GRADIENT, FLOATS, "upstream times gelu's derivative at x")
 
 #define PDVI_FORMULA_ID(ID, name, form, dtypes, summary) PDVI_##ID,
 typedef enum pdvi_formula { PDVI_FORMULAS(PDVI_FORMULA_ID) PDVI_FORMULA_COUNT } pdvi_formula;

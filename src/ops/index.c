@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "ops/define.h"
+#include "ops/gradients.h"
 #include "ops/shapes.h"
 
 pdv_error *pdvi_index_refusal(const pdv_call *call, int input, pdvi_index_range range,
@@ -57,7 +58,8 @@ static const pdv_op_def ops[] = {
      .output_count = 1,
      PDVI_ATTRS(axis_attrs),
      .dtype_rule = pdvi_indexed_dtype,
-     .shape_rule = gather_shape},
+     .shape_rule = gather_shape,
+     .gradient = pdvi_gather_gradient},
     {.name = "scatter_add",
      .summary = "x with the updates added at the indices along the axis, by default 0",
      .inputs = {"x", "indices", "updates"},
@@ -66,7 +68,8 @@ static const pdv_op_def ops[] = {
      PDVI_ATTRS(axis_attrs),
      .dtypes = PDV_NUMBER_DTYPES,
      .dtype_rule = pdvi_indexed_dtype,
-     .shape_rule = scatter_add_shape},
+     .shape_rule = scatter_add_shape,
+     .gradient = pdvi_scatter_add_gradient},
 };
 
 const pdvi_op_family pdvi_index_ops = {ops, PDVI_COUNT_OF(ops)};

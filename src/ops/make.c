@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/define.h"
+#include "ops/gradients.h"
 #include "ops/shapes.h"
 
 __extension__ typedef __int128 wide;
@@ -167,7 +168,8 @@ static const pdv_op_def ops[] = {
      PDVI_ATTRS(full_attrs),
      .flags = PDV_OP_NO_HOST_PINNING,
      .dtype_rule = full_dtype,
-     .shape_rule = full_shape},
+     .shape_rule = full_shape,
+     .gradient = pdvi_no_gradient},
     {.name = "arange",
      .summary = "start, start + step and so on, ending before stop",
      .output_count = 1,
@@ -176,8 +178,14 @@ static const pdv_op_def ops[] = {
      .dtypes = PDV_NUMBER_DTYPES,
      .dtype_rule = arange_dtype,
      .shape_rule = arange_shape},
-    {.name = "random_uniform", .summary = "Random floats in [0, 1)", RANDOM_OP},
-    {.name = "random_normal", .summary = "Random floats of mean 0 and variance 1", RANDOM_OP},
+    {.name = "random_uniform",
+     .summary = "Random floats in [0, 1)",
+     RANDOM_OP,
+     .gradient = pdvi_no_gradient},
+    {.name = "random_normal",
+     .summary = "Random floats of mean 0 and variance 1",
+     RANDOM_OP,
+     .gradient = pdvi_no_gradient},
     {.name = "size",
      .summary = "The number of x's elements, or the length of one axis",
      .inputs = {"x"},

@@ -1,6 +1,7 @@
 #include "ops/matmul.h"
 
 #include "ops/define.h"
+#include "ops/gradients.h"
 #include "ops/shapes.h"
 
 /* An operand as a batch of matrices. A vector has the shared axis alone. */
@@ -72,7 +73,8 @@ static const pdv_op_def ops[] = {
      .output_count = 1,
      PDVI_ATTRS(matmul_attrs),
      .dtypes = PDV_NUMBER_DTYPES,
-     .shape_rule = matmul_shape},
+     .shape_rule = matmul_shape,
+     PDVI_LATE_GRADIENT(pdvi_matmul_gradient)},
 };
 
 const pdvi_op_family pdvi_matmul_ops = {ops, PDVI_COUNT_OF(ops)};

@@ -41,6 +41,12 @@ PDVI_INLINE real real_relu_grad(real x, real upstream) {
   return real_select(x > 0, upstream, real_of(0));
 }
 
+PDVI_INLINE real real_gelu_grad(real x, real upstream) {
+  real below = real_of(0.5) * real_erfc(x * real_of(-0.70710678118654752440));
+  real density = real_of(0.39894228040143267794) * real_exp(x * x * real_of(-0.5));
+  return upstream * (below + x * density);
+}
+
 PDVI_INLINE real real_sgd(real weight, real gradient, real rate) {
   return weight - rate * gradient;
 }

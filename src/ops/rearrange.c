@@ -1,5 +1,6 @@
 /* The ops that rearrange elements by shape alone. */
 #include "ops/define.h"
+#include "ops/gradients.h"
 #include "ops/shapes.h"
 #include "ops/view.h"
 
@@ -93,26 +94,30 @@ static const pdv_op_def ops[] = {
     {.name = "reshape",
      .summary = "x's elements in another shape",
      SHAPED_LIKE,
-     .shape_rule = reshape_shape},
+     .shape_rule = reshape_shape,
+     .gradient = pdvi_reshape_gradient},
     {.name = "broadcast_to",
      .summary = "x repeated to fill a shape",
      SHAPED_LIKE,
      .flags = PDV_OP_NO_HOST_PINNING,
-     .shape_rule = broadcast_shape},
+     .shape_rule = broadcast_shape,
+     .gradient = pdvi_broadcast_gradient},
     {.name = "transpose",
      .summary = "x with its axes in the order of perm, by default reversed",
      .inputs = {"x"},
      .min_inputs = 1,
      .output_count = 1,
      PDVI_ATTRS(transpose_attrs),
-     .shape_rule = transpose_shape},
+     .shape_rule = transpose_shape,
+     .gradient = pdvi_transpose_gradient},
     {.name = "slice",
      .summary = "start:end:step of x along each of the axes",
      .inputs = {"x"},
      .min_inputs = 1,
      .output_count = 1,
      PDVI_ATTRS(slice_attrs),
-     .shape_rule = slice_shape},
+     .shape_rule = slice_shape,
+     PDVI_LATE_GRADIENT(pdvi_slice_gradient)},
     {.name = "concat",
      .summary = "The parts joined along the axis, by default 0",
      .inputs = {"part"},
@@ -120,7 +125,8 @@ static const pdv_op_def ops[] = {
      .max_inputs = PDV_MAX_INPUTS,
      .output_count = 1,
      PDVI_ATTRS(concat_attrs),
-     .shape_rule = concat_shape},
+     .shape_rule = concat_shape,
+     PDVI_LATE_GRADIENT(pdvi_concat_gradient)},
 };
 
 const pdvi_op_family pdvi_rearrange_ops = {ops, PDVI_COUNT_OF(ops)};

@@ -1,6 +1,7 @@
 #include "ops/reduce.h"
 
 #include "ops/define.h"
+#include "ops/gradients.h"
 
 static pdv_error *axes_that_broadcast(const pdv_array *x, const pdv_array *like,
                                       uint32_t *out_axes) {
@@ -98,20 +99,24 @@ static const pdv_op_def ops[] = {
      .summary = "The sum over the axes, by default all",
      REDUCTION,
      .dtypes = PDV_NUMBER_DTYPES,
-     .shape_rule = sum_shape},
+     .shape_rule = sum_shape,
+     PDVI_LATE_GRADIENT(pdvi_sum_gradient)},
     {.name = "mean",
      .summary = "The mean over the axes, by default all",
      REDUCTION,
      .dtypes = PDV_NUMBER_DTYPES,
-     .shape_rule = mean_shape},
+     .shape_rule = mean_shape,
+     PDVI_LATE_GRADIENT(pdvi_mean_gradient)},
     {.name = "max",
      .summary = "The greatest element over the axes, by default all",
      REDUCTION,
-     .shape_rule = extreme_shape},
+     .shape_rule = extreme_shape,
+     PDVI_LATE_GRADIENT(pdvi_extreme_gradient)},
     {.name = "min",
      .summary = "The least element over the axes, by default all",
      REDUCTION,
-     .shape_rule = extreme_shape},
+     .shape_rule = extreme_shape,
+     PDVI_LATE_GRADIENT(pdvi_extreme_gradient)},
     {.name = "argmax",
      .summary = "The position of the first maximum along the axis, by default in all of x",
      .inputs = {"x"},
@@ -127,7 +132,8 @@ static const pdv_op_def ops[] = {
      .output_count = 1,
      .dtypes = PDV_NUMBER_DTYPES,
      .dtype_rule = sum_to_dtype,
-     .shape_rule = sum_to_shape},
+     .shape_rule = sum_to_shape,
+     .gradient = pdvi_sum_to_gradient},
 };
 
 const pdvi_op_family pdvi_reduce_ops = {ops, PDVI_COUNT_OF(ops)};

@@ -28,6 +28,7 @@ pdv_error *pdvi_ops_register(pdv_context *context) {
     }
   }
   pdv_error *error = register_sharing_kernel(context, "identity");
+  if (!error) error = register_sharing_kernel(context, "stop_gradient");
   return error ? error : register_sharing_kernel(context, "reshape");
 }
 

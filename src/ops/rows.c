@@ -1,6 +1,7 @@
 #include "ops/rows.h"
 
 #include "ops/define.h"
+#include "ops/gradients.h"
 
 pdvi_split pdvi_rows_of(const pdv_call *call) {
   const pdv_array *x = pdv_call_input(call, 0);
@@ -9,7 +10,7 @@ pdvi_split pdvi_rows_of(const pdv_call *call) {
 }
 
 double pdvi_layer_norm_epsilon(const pdv_call *call) {
-  return pdv_call_float(call, "epsilon", 1e-5);
+  return pdv_call_float(call, "epsilon", PDVI_LAYER_NORM_EPSILON);
 }
 
 static pdv_error *expect_rows(const pdv_call *call) {
@@ -75,8 +76,12 @@ static const pdv_attr_def layer_norm_attrs[] = {{"epsilon", PDV_ATTR_FLOAT, fals
 static const pdv_op_def ops[] = {
     {.name = "softmax",
      .summary = "exp(x) / sum(exp(x)) along the axis, by default the last",
-     SOFTMAX},
-    {.name = "log_softmax", .summary = "The logarithm of softmax, without its underflow", SOFTMAX},
+     SOFTMAX,
+     .gradient = pdvi_softmax_gradient},
+    {.name = "log_softmax",
+     .summary = "The logarithm of softmax, without its underflow",
+     SOFTMAX,
+     .gradient = pdvi_log_softmax_gradient},
     {.name = "layer_norm",
      .summary = "(x - mean) / sqrt(variance + epsilon) * scale + bias along the last axis",
      .inputs = {"x", "scale", "bias"},
@@ -85,7 +90,8 @@ static const pdv_op_def ops[] = {
      PDVI_ATTRS(layer_norm_attrs),
      .dtypes = PDV_FLOAT_DTYPES,
      .dtype_rule = layer_norm_dtype,
-     .shape_rule = layer_norm_shape},
+     .shape_rule = layer_norm_shape,
+     .gradient = pdvi_layer_norm_gradient},
     {.name = "cross_entropy",
      .summary = "-log_softmax(logits) at each row's label",
      .inputs = {"logits", "labels"},
@@ -93,7 +99,8 @@ static const pdv_op_def ops[] = {
      .output_count = 1,
      .dtypes = PDV_FLOAT_DTYPES,
      .dtype_rule = pdvi_indexed_dtype,
-     .shape_rule = cross_entropy_shape},
+     .shape_rule = cross_entropy_shape,
+     .gradient = pdvi_cross_entropy_gradient},
     {.name = "cross_entropy_grad",
      .summary = "(softmax(logits) - one_hot(labels)) * upstream",
      .inputs = {"logits", "labels", "upstream"},
@@ -101,7 +108,8 @@ static const pdv_op_def ops[] = {
      .output_count = 1,
      .dtypes = PDV_FLOAT_DTYPES,
      .dtype_rule = pdvi_indexed_dtype,
-     .shape_rule = cross_entropy_grad_shape},
+     .shape_rule = cross_entropy_grad_shape,
+     PDVI_LATE_GRADIENT(pdvi_cross_entropy_grad_gradient)},
 };
 
 const pdvi_op_family pdvi_row_ops = {ops, PDVI_COUNT_OF(ops)};

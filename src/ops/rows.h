@@ -18,4 +18,6 @@ pdvi_split pdvi_rows_of(const pdv_call *call);
 
 double pdvi_layer_norm_epsilon(const pdv_call *call);
 
+#define PDVI_LAYER_NORM_EPSILON 1e-5 /* the default */
+
 #endif

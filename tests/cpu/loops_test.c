@@ -41,7 +41,8 @@ static void expect_floats(int64_t count, const float *got, const float *wanted, 
 
 static bool calls_a_maths_library(pdvi_formula formula) {
   return formula == PDVI_EXP || formula == PDVI_LOG || formula == PDVI_TANH ||
-         formula == PDVI_SIGMOID || formula == PDVI_GELU || formula == PDVI_POW;
+         formula == PDVI_SIGMOID || formula == PDVI_GELU || formula == PDVI_GELU_GRAD ||
+         formula == PDVI_POW;
 }
 
 static void maps_agree(void **state) {
