@@ -240,12 +240,6 @@ TEST_IN_BOTH_MODES(a_call_with_the_wrong_inputs_or_outputs_is_refused) {
   assert_non_null(call(NULL, "f", &captured, 1));
 }
 
-#define NODE(node_name, node_op, ...) \
-  { sizeof(pdv_node), node_name, node_op, __VA_ARGS__ }
-#define TAKES(...) \
-  .inputs = (const char *[]){__VA_ARGS__}, .input_count = COUNT_OF(((const char *[]){__VA_ARGS__}))
-#define FLOAT_INPUT .attrs = &(pdv_attr){"dtype", PDV_ATTR_DTYPE, .i = PDV_FLOAT32}, .attr_count = 1
-
 static pdv_error *add_nodes(const pdv_node *nodes, int count, const char *result) {
   return pdv_function_add(rig.context,
                           &(pdv_function_def){sizeof(pdv_function_def), "built", nodes, count,

@@ -15,6 +15,12 @@
     EXPECT_OK(pdv_function_end(r, &result_, 1));          \
   } while (0)
 
+#define NODE(node_name, node_op, ...) \
+  { sizeof(pdv_node), node_name, node_op, __VA_ARGS__ }
+#define TAKES(...) \
+  .inputs = (const char *[]){__VA_ARGS__}, .input_count = COUNT_OF(((const char *[]){__VA_ARGS__}))
+#define FLOAT_INPUT .attrs = &(pdv_attr){"dtype", PDV_ATTR_DTYPE, .i = PDV_FLOAT32}, .attr_count = 1
+
 static inline pdv_tensor *call(pdv_scope *s, const char *name, pdv_tensor *const *inputs,
                                int count) {
   pdv_tensor *result = NULL;
