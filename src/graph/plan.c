@@ -21,6 +21,7 @@ pdvi_step *pdvi_draft_new_step(pdvi_draft *draft, pdvi_step step) {
   pdvi_step *made = pdvi_arena_take(&plan->arena, 1, sizeof step + (size_t)width * sizeof(int));
   if (!made) return NULL;
   *made = step;
+  made->position = PDVI_NONE;
   made->inputs = (int *)(made + 1);
   made->outputs = made->inputs + step.input_count;
   if (width > plan->widest) plan->widest = width;

@@ -13,7 +13,10 @@ enum pdvi_plan_flags {
   PDVI_PLAN_LOCKSTEP = 2,
   /* Each device's steps get a thread of their own. */
   PDVI_PLAN_PARTITIONED = 4,
-  PDVI_PLAN_VARIANTS = 8
+  PDVI_PLAN_VARIANTS = 8,
+  /* Never a function's. Its steps may run in any order that their inputs and controls allow: each
+   * value has a slot of its own, which no step releases. It goes with PDVI_PLAN_VERBATIM. */
+  PDVI_PLAN_PIECEMEAL = 1 << 8
 };
 
 /* All of `value`'s uses take `replacement` in its place. */
@@ -54,18 +57,22 @@ typedef struct pdvi_step {
   pdv_device *device;    /* NULL for the run's */
   const pdv_attr *attrs;
   int *inputs;
-  int *outputs;  /* PDVI_NONE for one that nothing uses */
-  int *released; /* the slots whose last use this is */
+  int *outputs;                /* PDVI_NONE for one that nothing uses */
+  int *released;               /* the slots whose last use this is */
+  struct pdvi_step **controls; /* steps that must run first */
   int attr_count;
+  int control_count;
   int input_count;
   int output_count;
   int release_count;
   int partition;
+  int position; /* among the plan's steps; PDVI_NONE for one that was merged into another */
   union {
     int covered;
     int edge;
   };
   uint8_t donated;  /* as in pdvi_request */
+  bool is_control;  /* of another step */
   bool is_constant; /* it gives the same every time, and so need run only once for each replica */
 } pdvi_step;
 

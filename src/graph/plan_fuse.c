@@ -22,6 +22,7 @@ typedef struct fuser {
 } fuser;
 
 static int formula_of(const pdvi_draft *draft, const pdvi_step *step) {
+  if (step->control_count || step->is_control) return PDVI_NONE; /* a chain would move it */
   if (step->is_constant || !(step->op->def.flags & PDV_OP_ELEMENTWISE) || !step->output_count)
     return PDVI_NONE;
   return pdvi_chain_formula(step->op->def.name, draft->values[step->outputs[0]].dtype);

@@ -114,6 +114,9 @@ static bool keep_order(partitioner *p, int at, bool takes_variable) {
 static bool take(partitioner *p, int at) {
   pdvi_draft *draft = p->draft;
   pdvi_step *step = draft->plan->steps[at];
+  step->position = at;
+  for (int i = 0; i < step->control_count; i++)
+    if (!order_after(p, step->controls[i]->position, step)) return false;
   bool takes_variable = false;
   for (int i = 0; i < step->input_count; i++) {
     takes_variable |= draft->values[step->inputs[i]].is_variable;
@@ -172,6 +175,7 @@ static bool deal_steps(pdvi_plan *plan) {
   for (int at = 0; at < plan->step_count; at++) {
     pdvi_partition *partition = &plan->partitions[plan->steps[at]->partition];
     partition->steps[partition->step_count++] = plan->steps[at];
+    plan->steps[at]->position = at;
   }
   return true;
 }

@@ -7,9 +7,10 @@ typedef enum node_state { UNNEEDED, NEEDED, ON_THE_PATH, DONE } node_state;
 typedef struct pruner {
   pdvi_draft *draft;
   const pdvi_graph *graph;
-  int *drafted;     /* by the graph's value: the draft's */
-  int *replacement; /* by the graph's value; NULL without rewires */
-  uint8_t *states;  /* by node */
+  int *drafted;      /* by the graph's value: the draft's */
+  int *replacement;  /* by the graph's value; NULL without rewires */
+  uint8_t *states;   /* by node */
+  pdvi_step **steps; /* by node */
   struct visit {
     int node;
     int next; /* among its inputs, and then its controls */
@@ -78,7 +79,22 @@ static pdv_error *add_source(pruner *p, const pdvi_node *node) {
   return draft_value(p, node->first_output, true, node) == PDVI_NONE ? pdvi_out_of_memory() : NULL;
 }
 
-static pdv_error *add_step(pruner *p, const pdvi_node *node) {
+static bool add_controls(pruner *p, pdvi_step *step) {
+  const pdvi_node *node = step->node;
+  if (!node->control_count) return true;
+  step->controls =
+      pdvi_arena_take(&p->draft->plan->arena, node->control_count, sizeof *step->controls);
+  for (int i = 0; step->controls && i < node->control_count; i++) {
+    pdvi_step *control = p->steps[node->controls[i]];
+    if (!control) continue; /* a source */
+    control->is_control = true;
+    step->controls[step->control_count++] = control;
+  }
+  return step->controls;
+}
+
+static pdv_error *add_step(pruner *p, int index) {
+  const pdvi_node *node = p->graph->nodes[index];
   if (!node->op) return add_source(p, node);
   pdvi_step *step = pdvi_draft_new_step(p->draft, (pdvi_step){.op = node->op,
                                                               .node = node,
@@ -87,7 +103,8 @@ static pdv_error *add_step(pruner *p, const pdvi_node *node) {
                                                               .attr_count = node->attr_count,
                                                               .input_count = node->input_count,
                                                               .output_count = node->output_count});
-  if (!pdvi_step_list_add(&p->list, step)) return pdvi_out_of_memory();
+  if (!pdvi_step_list_add(&p->list, step) || !add_controls(p, step)) return pdvi_out_of_memory();
+  p->steps[index] = step;
   p->draft->plan->has_devices |= node->device != NULL;
   for (int i = 0; i < node->input_count; i++)
     step->inputs[i] = p->drafted[source_of(p, node->inputs[i])];
@@ -106,7 +123,7 @@ static pdv_error *add_with_ancestors(pruner *p, int last) {
     struct visit *at = &p->path[depth - 1];
     const pdvi_node *node = p->graph->nodes[at->node];
     if (at->next == node->input_count + node->control_count) {
-      pdv_error *error = add_step(p, node);
+      pdv_error *error = add_step(p, at->node);
       if (error) return error;
       p->states[at->node] = DONE;
       depth--;
@@ -128,9 +145,10 @@ static bool prepare(pruner *p, const pdvi_plan_request *request) {
   const pdvi_graph *graph = p->graph;
   p->drafted = pdvi_draft_indexes(draft, graph->value_count);
   p->states = pdvi_arena_take(&draft->scratch, graph->node_count, sizeof *p->states);
+  p->steps = pdvi_arena_take(&draft->scratch, graph->node_count, sizeof *p->steps);
   p->path = pdvi_arena_take(&draft->scratch, graph->node_count, sizeof *p->path);
   draft->plan->fetches = pdvi_arena_take(&draft->plan->arena, request->fetch_count, sizeof(int));
-  if (!p->drafted || !p->states || !p->path || !draft->plan->fetches) return false;
+  if (!p->drafted || !p->states || !p->steps || !p->path || !draft->plan->fetches) return false;
   if (request->rewire_count && !(p->replacement = pdvi_draft_indexes(draft, graph->value_count)))
     return false;
   for (int i = 0; i < request->rewire_count; i++)

@@ -48,6 +48,7 @@ static bool assign_lasting(assigner *a) {
 }
 
 static bool ends_by(const assigner *a, int value, int at) {
+  if (a->draft->plan->flags & PDVI_PLAN_PIECEMEAL) return false;
   const pdvi_draft_value *known = &a->draft->values[value];
   return !known->is_given && !known->is_folded && !known->is_pinned &&
          a->last_use[value] != PDVI_NONE && a->last_use[value] <= at;

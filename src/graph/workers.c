@@ -120,6 +120,7 @@ static pdv_error *open_scopes(crew *team, pdv_scope *parent) {
     scope->deadline = parent->deadline;
     scope->copy_policy = parent->copy_policy;
     scope->call_depth = parent->call_depth;
+    scope->step = parent->step;
     scope->frame = pdvi_frame_retain(pdvi_frame_of(parent));
   }
   return NULL;
