@@ -6,6 +6,14 @@
 /* For ops that give the same bytes another name or shape. */
 static pdv_error *share_input(pdv_call *call) { return pdv_call_share(call, 0, 0); }
 
+pdv_error *pdvi_share_or_run(pdv_call *call, pdv_call_fn *kernel) {
+  const pdv_array *x = pdv_call_input(call, 0);
+  const pdv_array *out = pdv_call_output(call, 0);
+  if (out->dtype == x->dtype && out->count == x->count) return share_input(call);
+  pdv_error *error = pdv_call_allocate(call, 0);
+  return error ? error : kernel(call);
+}
+
 static pdv_error *register_sharing_kernel(pdv_context *context, const char *op) {
   pdv_kernel_def kernel = {.size = sizeof kernel,
                            .op = op,
@@ -38,7 +46,7 @@ pdv_error *pdvi_register_kernels(pdv_context *context, const char *device_type,
     pdv_kernel_def kernel = {.size = sizeof kernel,
                              .op = rows[i].op,
                              .device_type = device_type,
-                             .flags = PDV_KERNEL_ANY_THREAD,
+                             .flags = PDV_KERNEL_ANY_THREAD | rows[i].flags,
                              .run = rows[i].run,
                              .data = rows[i].data};
     pdv_error *error = pdv_kernel_register(context, &kernel);

@@ -201,9 +201,46 @@ static void an_empty_tensor_may_have_very_long_axes(void **state) {
   EXPECT_REFUSED(pdv_concat(scope, (pdv_tensor *[]){x, x}, 2, 0), "overflow");
 }
 
+static int64_t allocations(void) {
+  return pdv_device_counter(pdv_scope_device(scope), PDV_COUNT_ALLOCATIONS);
+}
+
+/* The scope keeps every tensor, so no memory can come from the cache. */
+static void ops_that_change_nothing_share_memory(void **state) {
+  (void)state;
+  EACH_DTYPE(dtype, PDV_NUMBER_DTYPES) {
+    sample *values = wild(dtype, SHAPE(1, 300));
+    values->values[0] = rounded(dtype, -0.0L);
+    pdv_tensor *x = tensor_of(values);
+    pdv_tensor *row = FLOATS(300);
+    EXPECT_SAME(x, values); /* a GPU's first read may allocate */
+    int64_t before = allocations();
+    EXPECT_SAME(pdv_sum_to(scope, x, x), values);
+    EXPECT_SAME(pdv_cast(scope, x, dtype), values);
+    EXPECT_SAME(pdv_broadcast_to(scope, x, 2, LIST(1, 300)), values);
+    EXPECT_SAME(pdv_sum_to(scope, x, row), listed(dtype, SHAPE(300), values->values));
+    EXPECT_SAME(pdv_broadcast_to(scope, x, 3, LIST(1, 1, 300)),
+                listed(dtype, SHAPE(1, 1, 300), values->values));
+    assert_int_equal(allocations(), before);
+    pdv_broadcast_to(scope, x, 2, LIST(2, 300));
+    assert_int_equal(allocations(), before + 1);
+  }
+}
+
+static void a_shared_result_outlasts_an_update(void **state) {
+  (void)state;
+  sample *values = between(PDV_FLOAT32, SHAPE(300), 1, 9);
+  pdv_tensor *variable = pdv_variable(scope, tensor_of(values));
+  pdv_tensor *same = pdv_sum_to(scope, variable, variable);
+  pdv_assign_add(scope, variable, same);
+  EXPECT_SAME(same, values);
+}
+
 int test_rearrange(void) {
   const struct CMUnitTest rearrange_tests[] = {
       OP_TEST(reshape_keeps_the_order),
+      OP_TEST(ops_that_change_nothing_share_memory),
+      OP_TEST(a_shared_result_outlasts_an_update),
       OP_TEST(broadcast_to_repeats),
       OP_TEST(transpose_permutes_axes),
       OP_TEST(slice_follows_python),

@@ -1,7 +1,6 @@
 /* The kernels of the elementwise formulas, cast and assign_add. */
 #include "cuda/ops/map.h"
 
-#include "cuda/ops/copy.h"
 #include "cuda/ops/kernels.h"
 #include "cuda/ops/launch.h"
 #include "ops/integer_formulas.h"
@@ -65,7 +64,6 @@ pdv_error *pdvi_cuda_cast(pdv_call *call) {
   const pdv_array *x = pdv_call_input(call, 0);
   const pdv_array *out = pdv_call_output(call, 0);
   if (out->count == 0) return NULL;
-  if (out->dtype == x->dtype) return pdvi_cuda_copy_array(call, out->data, x);
   pdvi_map_args args = {
       .out = pdvi_operand_of(out), .x = pdvi_operand_of(x), .formula = PDVI_FORMULA_COUNT};
   pdvi_plan_dense_tiling(out->count, &args.tiling);

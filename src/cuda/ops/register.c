@@ -5,10 +5,8 @@
 #include "cuda/ops/launch.h"
 #include "ops/kernels.h"
 
-#define KERNEL(op, kernel, data) {#op, pdvi_cuda_##kernel, data},
-#define MAP_KERNEL(ID, op, form, dtypes, summary) KERNEL(op, map, PDVI_WITH_FORMULA(PDVI_##ID))
-
-static const pdvi_kernel_row kernels[] = {PDVI_KERNELS(KERNEL) PDVI_FORMULAS(MAP_KERNEL)};
+#define PDVI_KERNEL(kernel) pdvi_cuda_##kernel
+PDVI_KERNEL_TABLE(kernels);
 
 const void *const pdvi_cuda_op_images[] = {
     pdvi_chain_image,  pdvi_copy_image,   pdvi_index_image, pdvi_make_image,  pdvi_map_image,
