@@ -52,6 +52,15 @@ bool pdvi_gpu_enter_to_release(pdvi_gpu *gpu) {
   return false;
 }
 
+pdv_error *pdvi_gpu_find_loss(pdvi_gpu *gpu, const char *what) {
+  if (pdvi_gpu_enter_to_release(gpu)) {
+    CUresult result = pdvi_driver.cuStreamQuery(gpu->releases);
+    if (pdvi_driver_is_fatal(result)) pdvi_gpu_fail(gpu, pdvi_driver_error(what, result));
+    pdvi_gpu_leave(gpu);
+  }
+  return pdvi_gpu_failure(gpu);
+}
+
 /* The driver's own waits would either burn a core or block with no deadline.
  * A sleep lasts a fraction of the wait so far, so it adds at most that much to it. */
 enum { SLEEP_FRACTION = 16 };

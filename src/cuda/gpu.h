@@ -80,6 +80,10 @@ static inline pdv_error *pdvi_gpu_check(pdvi_gpu *gpu, const char *function, CUr
   return result == CUDA_SUCCESS ? NULL : pdvi_gpu_error(gpu, function, result);
 }
 
+/* cuBLAS and NCCL have only vague words for a GPU that is lost, so when `what` has failed in one of
+ * them this asks the driver. Returns the GPU's failure if it is lost, and otherwise NULL. */
+pdv_error *pdvi_gpu_find_loss(pdvi_gpu *gpu, const char *what);
+
 /* A new reference to why the GPU cannot be used; or NULL. */
 pdv_error *pdvi_gpu_failure(pdvi_gpu *gpu);
 

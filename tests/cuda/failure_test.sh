@@ -8,7 +8,7 @@ build_for_test cuda/tour
 stub=$(configured cuda)/lib64/stubs/libcuda.so
 
 # What a failure may be reported as, by a library that called the driver or ran after it.
-knock_on='out of memory|CUDA_ERROR_ILLEGAL_ADDRESS|NCCL failed|the GPU program failed to execute'
+knock_on='out of memory|CUDA_ERROR_ILLEGAL_ADDRESS|NCCL failed'
 
 # A failure of one of these loses work or a kernel, so it can never be passed over.
 needed='cu(Init|LaunchKernel|MemcpyHtoDAsync|MemcpyDtoDAsync|StreamCreate|ModuleLoadData)|cublasGemm.*|ncclAllReduce'
@@ -76,6 +76,14 @@ test_a_sticky_error_loses_the_gpu_and_says_so() {
   if [[ ${SWEEP:-} == all ]]; then sweep 0 --sticky; fi
   run 0 simulated --sticky --fail-at=cuLaunchKernel:4 2 "$tour"
   equal "$(grep -c 'CUDA_ERROR_ILLEGAL_ADDRESS.*lost until the process restarts' out)" 2
+}
+
+test_so_does_one_that_cublas_or_nccl_meets_first() {
+  local call
+  for call in cublasCreate cublasGemmEx_64 ncclCommInitRankConfig ncclAllReduce; do
+    run 0 simulated --sticky --fail-at="$call:1" 2 "$tour"
+    equal "$call $(grep -c 'CUDA_ERROR_ILLEGAL_ADDRESS.*lost until the process restarts' out)" "$call 2"
+  done
 }
 
 run_tests

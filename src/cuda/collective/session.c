@@ -50,6 +50,7 @@ static ncclResult_t state_of_stream(const pdvi_stream *stream) {
   CUresult result = pdvi_driver.cuStreamQuery(stream->handle);
   pdvi_gpu_leave(stream->gpu);
   if (result == CUDA_ERROR_NOT_READY) return ncclInProgress;
+  if (pdvi_driver_is_fatal(result)) pdvi_gpu_fail(stream->gpu, pdvi_driver_error("NCCL", result));
   return result == CUDA_SUCCESS ? ncclSuccess : ncclUnhandledCudaError;
 }
 
@@ -207,6 +208,10 @@ pdv_error *pdvi_nccl_launch(pdvi_nccl *nccl, const pdvi_nccl_call *call) {
     clique->next = nccl->cliques;
     nccl->cliques = clique;
     pthread_mutex_unlock(&nccl->lock);
+  }
+  for (int rank = 0; error && rank < call->size; rank++) {
+    pdv_error *loss = pdvi_gpu_find_loss(call->ranks[rank].stream->gpu, "NCCL");
+    if (loss) return pdvi_error_first(loss, error);
   }
   return error;
 }

@@ -31,8 +31,10 @@ static pdv_error *load(void) {
   return error;
 }
 
-static pdv_error *check(const char *function, cublasStatus_t status) {
+static pdv_error *check(pdvi_gpu *gpu, const char *function, cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return NULL;
+  pdv_error *loss = pdvi_gpu_find_loss(gpu, function);
+  if (loss) return loss;
   pdv_code code = PDV_INTERNAL;
   if (status == CUBLAS_STATUS_ALLOC_FAILED) code = PDV_RESOURCE_EXHAUSTED;
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH)
@@ -40,13 +42,13 @@ static pdv_error *check(const char *function, cublasStatus_t status) {
   return pdv_error_new(code, "%s failed: %s", function, cublas.cublasGetStatusString(status));
 }
 
-#define CUBLAS(function, ...) check(#function, cublas.function(__VA_ARGS__))
+#define CUBLAS(gpu, function, ...) check(gpu, #function, cublas.function(__VA_ARGS__))
 
-static pdv_error *create_handle(pdvi_blas *blas) {
+static pdv_error *create_handle(pdvi_gpu *gpu, pdvi_blas *blas) {
   cublasHandle_t handle = NULL;
   pdvi_shared_lock();
   pdv_error *error = load();
-  if (!error) error = CUBLAS(cublasCreate, &handle);
+  if (!error) error = CUBLAS(gpu, cublasCreate, &handle);
   pdvi_unlock();
   if (!error) blas->handle = handle;
   return error;
@@ -54,13 +56,15 @@ static pdv_error *create_handle(pdvi_blas *blas) {
 
 /* Setting the stream discards the workspace, so it comes first. Without the math mode, partial sums
  * could pass through a 16-bit type. */
-static pdv_error *configure_handle(const pdvi_blas *blas, CUstream stream, size_t bytes) {
+static pdv_error *configure_handle(const pdvi_stream *stream, size_t bytes) {
+  pdvi_gpu *gpu = stream->gpu;
+  const pdvi_blas *blas = stream->blas;
   pdvi_shared_lock();
-  pdv_error *error = CUBLAS(cublasSetStream, blas->handle, stream);
-  if (!error) error = CUBLAS(cublasSetWorkspace, blas->handle, blas->workspace, bytes);
+  pdv_error *error = CUBLAS(gpu, cublasSetStream, blas->handle, stream->handle);
+  if (!error) error = CUBLAS(gpu, cublasSetWorkspace, blas->handle, blas->workspace, bytes);
   if (!error)
-    error =
-        CUBLAS(cublasSetMathMode, blas->handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    error = CUBLAS(gpu, cublasSetMathMode, blas->handle,
+                   CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   pdvi_unlock();
   return error;
 }
@@ -69,9 +73,9 @@ static pdv_error *open_blas(pdvi_stream *stream) {
   pdvi_blas *blas = stream->blas = pdvi_allocate_zeroed(sizeof *blas);
   if (!blas) return pdvi_out_of_memory();
   size_t bytes = stream->gpu->major >= HOPPER ? LARGE_WORKSPACE : SMALL_WORKSPACE;
-  pdv_error *error = create_handle(blas);
+  pdv_error *error = create_handle(stream->gpu, blas);
   if (!error) error = pdvi_stream_allocate(stream, bytes, &blas->workspace);
-  if (!error) error = configure_handle(blas, stream->handle, bytes);
+  if (!error) error = configure_handle(stream, bytes);
   if (error) pdvi_blas_close(stream);
   return error;
 }
@@ -120,18 +124,20 @@ pdv_error *pdvi_cublas_multiply(pdvi_stream *stream, pdv_dtype dtype, const pdvi
   int64_t a_pitch = product->transpose_a ? m : k;
   int64_t b_pitch = product->transpose_b ? k : n;
   cudaDataType type = element_type(dtype);
-  cublasComputeType_t compute = compute_type(dtype, stream->gpu->machine->uses_tf32);
+  pdvi_gpu *gpu = stream->gpu;
+  cublasComputeType_t compute = compute_type(dtype, gpu->machine->uses_tf32);
   cublasHandle_t handle = stream->blas->handle;
 
   /* Any new shape may make it load a kernel. */
   pdvi_shared_lock();
   if (batch.length == 1)
-    error = CUBLAS(cublasGemmEx_64, handle, b_form, a_form, n, m, k, one, b, type, b_pitch, a, type,
-                   a_pitch, zero, out, type, n, compute, CUBLAS_GEMM_DEFAULT);
+    error = CUBLAS(gpu, cublasGemmEx_64, handle, b_form, a_form, n, m, k, one, b, type, b_pitch, a,
+                   type, a_pitch, zero, out, type, n, compute, CUBLAS_GEMM_DEFAULT);
   else
-    error = CUBLAS(cublasGemmStridedBatchedEx_64, handle, b_form, a_form, n, m, k, one, b, type,
-                   b_pitch, batch.strides[1] * k * n, a, type, a_pitch, batch.strides[0] * m * k,
-                   zero, out, type, n, m * n, batch.length, compute, CUBLAS_GEMM_DEFAULT);
+    error =
+        CUBLAS(gpu, cublasGemmStridedBatchedEx_64, handle, b_form, a_form, n, m, k, one, b, type,
+               b_pitch, batch.strides[1] * k * n, a, type, a_pitch, batch.strides[0] * m * k, zero,
+               out, type, n, m * n, batch.length, compute, CUBLAS_GEMM_DEFAULT);
   pdvi_unlock();
   return error;
 }
