@@ -62,6 +62,13 @@ static pdv_error *create_stream(pdvi_gpu *gpu, CUstream *out_stream) {
   return error;
 }
 
+/* Perhaps unnoticed so far. Its loss must not become that of a GPU that connects to it. */
+static bool is_lost(pdvi_gpu *gpu) {
+  pdv_error *loss = pdvi_gpu_find_loss(gpu, "cuStreamQuery");
+  pdv_error_release(loss);
+  return loss != NULL;
+}
+
 static pdv_error *start(pdvi_gpu *gpu) {
   CUcontext context = NULL;
   pdv_error *error = PDVI_CUDA_BLOCKING(gpu, cuDevicePrimaryCtxRetain, &context, gpu->device);
@@ -77,7 +84,7 @@ static pdv_error *start(pdvi_gpu *gpu) {
   pdvi_machine *machine = gpu->machine;
   for (pdvi_gpu *peer = machine->gpus; !error && peer < machine->gpus + machine->gpu_count;
        peer++) {
-    if (!atomic_load(&peer->is_started) || atomic_load(&peer->failure)) continue;
+    if (!atomic_load(&peer->is_started) || is_lost(peer)) continue;
     error = pdvi_peer_connect(gpu, peer);
     if (!error) error = pdvi_peer_connect(peer, gpu);
   }

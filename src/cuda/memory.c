@@ -25,9 +25,10 @@ static pdv_error *ask_driver(pdvi_gpu *gpu, CUstream stream, size_t bytes, CUdev
   return PDVI_CUDA_BLOCKING(gpu, cuMemAllocFromPoolAsync, out_data, bytes, gpu->pool, stream);
 }
 
-/* Blocks that were given up are not free until their last uses have run. */
+/* Blocks that were given up are not free until their last uses have run. The driver promises
+ * to notice that in a synchronisation, but not in a query. */
 static pdv_error *reclaim(pdvi_gpu *gpu) {
-  pdv_error *error = pdvi_gpu_await_stream(gpu, gpu->releases);
+  pdv_error *error = PDVI_CUDA(gpu, cuStreamSynchronize, gpu->releases);
   return error ? error : PDVI_CUDA_BLOCKING(gpu, cuMemPoolTrimTo, gpu->pool, 0);
 }
 

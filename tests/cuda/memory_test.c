@@ -2,6 +2,8 @@
  * where the values come out right. */
 #include "cuda/driver.h"
 #include "cuda/gpus.h"
+#include "runtime/scope.h"
+#include "runtime/transfer.h"
 
 enum { MIB = 1 << 20 };
 
@@ -65,6 +67,18 @@ TEST(an_update_waits_for_another_streams_read) {
   EXPECT_TENSOR(v, "[1, 0]");
   EXPECT_TENSOR(here, "[-0, 1]");
   EXPECT_TENSOR(there, "[0, -1]");
+}
+
+/* As when one member of a collective writes part of another's output. */
+TEST(a_copy_into_a_tensor_waits_for_another_streams_use) {
+  open_gpus(2);
+  pdv_scope *s = sync_scope_on(gpu(0));
+  pdv_tensor *from = floats(sync_scope_on(gpu(1)), "[7]");
+  pdv_tensor *to = pdv_neg(s, floats(s, "[1, 2]"));
+  pdv_tensor *before = pdv_neg(s, to);
+  EXPECT_OK(pdvi_copy_range(sync_scope_on(gpu(0))->runner, to, 0, from, 0, sizeof(float)));
+  EXPECT_TENSOR(to, "[7, -2]");
+  EXPECT_TENSOR(before, "[1, 2]");
 }
 
 TEST(cached_memory_is_not_reused_while_another_gpu_reads_it) {
