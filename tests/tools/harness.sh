@@ -21,6 +21,9 @@ skip() {
   exit "$skip_status"
 }
 
+# Test files run side by side, and two Ninjas in one folder would spoil its records.
+ninja() { flock "$build/ninja.lock" ninja "$@"; }
+
 # A variable of the build's configuration.
 configured() { sed -n "s/^$1 = *//p" "$build/config.ninja"; }
 
