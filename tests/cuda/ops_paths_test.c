@@ -11,7 +11,7 @@ static const pdv_dtype numbers[] = {PDV_FLOAT32, PDV_BFLOAT16, PDV_FLOAT64, PDV_
                                     PDV_UINT16,  PDV_INT32,    PDV_INT64};
 static const pdv_dtype sizes[] = {PDV_INT8, PDV_FLOAT16, PDV_FLOAT32, PDV_INT64};
 #define EACH(dtype, list) \
-  for (const pdv_dtype *dtype = (list); (dtype) < (list) + COUNT_OF(list); (dtype)++)
+  for (const pdv_dtype *(dtype) = (list); (dtype) < (list) + COUNT_OF(list); (dtype)++)
 
 /* A block maps 4,096 floats, so this is one whole block, part of another, and part of a quad. */
 enum { LONG = 5003 };

@@ -180,7 +180,7 @@ static cublasStatus_t gemm(cublasHandle_t handle, sim_product *product, const vo
 #define TYPED_GEMM(name, Real, bits)                                                             \
   cublasStatus_t name(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, \
                       int m, int n, int k, const Real *alpha, const Real *A, int lda,            \
-                      const Real *B, int ldb, const Real *beta, Real *C, int ldc) {              \
+                      const Real *B, int ldb, const Real *beta, Real(*C), int ldc) {             \
     return gemm(handle, PRODUCT(#name, CUDA_R_##bits, CUDA_R_##bits, CUDA_R_##bits, 0, 0, 0, 1), \
                 alpha, beta, CUBLAS_COMPUTE_##bits, CUBLAS_GEMM_DEFAULT);                        \
   }

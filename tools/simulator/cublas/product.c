@@ -13,9 +13,13 @@ typedef struct scratch {
   char *a, *b, *sums[2];
 } scratch;
 
+static char *on_host(uintptr_t address) {
+  return (char *)sim_translate(address); // NOLINT(performance-no-int-to-ptr): it deals in integers
+}
+
 static char *column_of(const sim_matrix *matrix, int64_t item, int64_t column) {
   int64_t offset = item * matrix->stride + column * matrix->leading;
-  return (char *)sim_translate(matrix->address) + offset * (int64_t)sim_element_size(matrix->type);
+  return on_host(matrix->address) + offset * (int64_t)sim_element_size(matrix->type);
 }
 
 static bool touch(const sim_product *product, const char *name, uintptr_t first, size_t bytes,
@@ -43,11 +47,11 @@ static bool use_workspace(const sim_product *product) {
   enum { END_BYTES = 4096 };
   size_t bytes = product->workspace_bytes;
   if (bytes == 0) return true;
-  uintptr_t first = sim_translate(product->workspace);
-  if (!touch(product, "the workspace", first, bytes, SIM_WRITE)) return false;
+  char *first = on_host(product->workspace);
+  if (!touch(product, "the workspace", (uintptr_t)first, bytes, SIM_WRITE)) return false;
   size_t end_bytes = bytes < END_BYTES ? bytes : END_BYTES;
-  memset((char *)first, 0xfb, end_bytes);
-  memset((char *)first + bytes - end_bytes, 0xfb, end_bytes);
+  memset(first, 0xfb, end_bytes);
+  memset(first + bytes - end_bytes, 0xfb, end_bytes);
   return true;
 }
 

@@ -26,6 +26,6 @@ typedef struct sim_product {
 } sim_product;
 
 /* A sim_work's `run`. */
-CUresult sim_product_run(void *product);
+CUresult sim_product_run(void *argument);
 
 #endif
