@@ -136,6 +136,7 @@ TEST(one_that_is_still_queued_when_another_is_reported_spreads_too) {
   pdv_scope *other = sync_scope_on(gpu(1));
   pdv_scope *far = sync_scope_on(gpu(2));
   pdv_tensor *v = pdv_variable(far, floats(far, "[1]"));
+  pick(other, "[0]"); /* A stream's first use pins memory, which lets every GPU catch up. */
   pdv_tensor *queued = pick(s, "[7]");
   EXPECT_BAD_INDEX(read_error(pick(other, "[7]")), "GPU:1");
   pdv_assign_add(far, v, queued);

@@ -68,6 +68,30 @@ TEST(a_tensor_is_readable_after_its_context_has_closed) {
   EXPECT_TENSOR(x, "[-1, -2]");
 }
 
+static __typeof__(cuStreamDestroy) *destroy_stream;
+static int busy_streams_destroyed;
+
+static CUresult check_and_destroy(CUstream stream) {
+  busy_streams_destroyed += pdvi_driver.cuStreamQuery(stream) != CUDA_SUCCESS;
+  return destroy_stream(stream);
+}
+
+/* The driver would finish them by itself, but the memory would not be back when closing returns. */
+TEST(closing_leaves_no_free_queued) {
+  open_gpus(1);
+  pdv_scope *s = pdv_scope_open(gpu(0));
+  pdv_tensor *last =
+      pdv_tensor_retain(pdv_gather(s, floats(s, "[1]"), typed(s, PDV_INT64, "[0]"), 0));
+  destroy_stream = pdvi_driver.cuStreamDestroy;
+  pdvi_driver.cuStreamDestroy = check_and_destroy;
+  pdv_error *error = pdv_scope_close(s);
+  error = pdvi_error_first(error, close_context());
+  pdv_tensor_release(last);
+  pdvi_driver.cuStreamDestroy = destroy_stream;
+  EXPECT_OK(error);
+  assert_int_equal(busy_streams_destroyed, 0);
+}
+
 TEST(the_callers_thread_is_left_with_no_context) {
   pdv_scope *s = open_gpus(2);
   EXPECT_TENSOR(pdv_copy(s, pdv_neg(s, floats(s, "1")), gpu(1)), "-1");
