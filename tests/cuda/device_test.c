@@ -8,6 +8,9 @@
 #include "cuda/driver.h"
 #include "cuda/gpus.h"
 #include "cuda/locality.h"
+#include "cuda/machine.h"
+#include "cuda/memory.h"
+#include "cuda/stream.h"
 
 static bool driver_is_loaded(void) { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD); }
 
@@ -78,15 +81,22 @@ static CUresult check_and_destroy(CUstream stream) {
 
 /* The driver would finish them by itself, but the memory would not be back when closing returns. */
 TEST(closing_leaves_no_free_queued) {
-  open_gpus(1);
-  pdv_scope *s = pdv_scope_open(gpu(0));
-  pdv_tensor *last =
-      pdv_tensor_retain(pdv_gather(s, floats(s, "[1]"), typed(s, PDV_INT64, "[0]"), 0));
+  pdvi_machine *machine = NULL;
+  EXPECT_OK(pdvi_machine_create(&(pdv_context_options){0}, &machine));
+  pdvi_gpu_device device = {.gpu = &machine->gpus[0]};
+  pdvi_stream *stream = NULL;
+  void *data = NULL;
+  EXPECT_OK(pdvi_stream_open(&device, &stream));
+  EXPECT_OK(pdvi_gpu_enter(device.gpu));
+  EXPECT_OK(pdvi_stream_workspace(stream, 1, &data));
+
   destroy_stream = pdvi_driver.cuStreamDestroy;
   pdvi_driver.cuStreamDestroy = check_and_destroy;
-  pdv_error *error = pdv_scope_close(s);
-  error = pdvi_error_first(error, close_context());
-  pdv_tensor_release(last);
+  pdvi_stream_close(stream);
+  pdv_error *error = pdvi_memory_allocate(device.gpu, device.gpu->releases, 1, &data);
+  if (!error) pdvi_memory_free(device.gpu, device.gpu->releases, data);
+  pdvi_gpu_leave(device.gpu);
+  pdvi_machine_release(machine);
   pdvi_driver.cuStreamDestroy = destroy_stream;
   EXPECT_OK(error);
   assert_int_equal(busy_streams_destroyed, 0);
