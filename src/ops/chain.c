@@ -80,9 +80,10 @@ static pdv_error *chain_dtype(pdv_call *call) {
 
 static pdv_error *chain_shape(pdv_call *call) {
   const pdv_array *inputs[PDVI_CHAIN_LINKS + 1];
-  for (int i = 0; i < pdv_call_input_count(call); i++) inputs[i] = pdv_call_input(call, i);
+  int count = pdv_call_input_count(call);
+  for (int i = 0; i < count; i++) inputs[i] = pdv_call_input(call, i);
   pdvi_shape shape;
-  if (!find_shape(inputs, pdv_call_input_count(call), &shape))
+  if (!find_shape(inputs, count, &shape))
     return PDVI_INVALID("each input must have the result's shape, or that of its last axes");
   return pdv_call_set_shape(call, 0, shape.rank, shape.dims);
 }
