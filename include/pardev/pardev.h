@@ -28,6 +28,7 @@
 #include <pardev/parallel.h>
 #include <pardev/scope.h>
 #include <pardev/tensor.h>
+#include <pardev/trace.h>
 #include <pardev/types.h>
 #include <pardev/variable.h>
 

@@ -63,7 +63,9 @@ pdv_error *pdv_collect_buffers(pdv_scope *scope, const pdv_collective *collectiv
     error = error == scope->error ? error : locate(&member, &chosen, error);
     if (member.circle) pdvi_circle_skip(member.circle, &member.place, error);
   } else {
+    int64_t began = pdvi_trace_clock();
     error = pdvi_make_call(&member, entry, chosen.out_rows);
+    if (began) pdvi_member_trace_call(&member, entry, NULL, began);
   }
   pdvi_entry_release(entry);
   return error;

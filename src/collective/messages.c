@@ -74,12 +74,14 @@ static pdv_error *await_letter(pdv_call *call, const route *way, pdvi_letter *le
   pdvi_member member = {.place = {NULL, way->key.to, way->key.to, pdv_call_replica_count(call)},
                         .job = call->job,
                         .deadline = call->job->deadline,
-                        .context = call->device->context};
+                        .context = call->device->context,
+                        .executor = call->executor};
   pdvi_patience patience = {&member, {"recv", way->key.name, 0}, is_sender, &way->key, 0};
   const pdvi_assembly *assembly = pdvi_assembly_of(call);
   pdvi_waiter waiter = pdvi_waiter_at(&letter->is_filled, !assembly || assembly->everyone->crowded);
   const struct pdvi_departure *sender = way->departure;
   pdv_error *error = NULL;
+  int64_t began = pdvi_trace_clock();
   while (!error && !atomic_load(&letter->is_filled)) {
     if (sender && atomic_load(&sender->has_left))
       error = sender->error ? pdvi_blame(sender->error, way->key.from)
@@ -87,6 +89,7 @@ static pdv_error *await_letter(pdv_call *call, const route *way, pdvi_letter *le
     else
       error = pdvi_patience_pause(&patience, &waiter);
   }
+  if (began) pdvi_member_trace_wait(&member, assembly ? way->key.from : -1, began);
   if (error && pdvi_mailbox_withdraw(way->mailbox, letter)) return error;
   pdv_error_release(error);
   return letter->error;

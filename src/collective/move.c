@@ -4,6 +4,7 @@
 #include "collective/siblings.h"
 #include "collective/span.h"
 #include "collective/tree.h"
+#include "runtime/executor.h"
 
 static bool has_output(const pdvi_mover *mover, int rank) {
   return !pdvi_entry_is_joined(pdvi_roll_at(mover->roll, rank));
@@ -75,7 +76,7 @@ static pdv_error *copy_spans(void *executor, pdvi_span to, size_t to_offset, pdv
   return pdvi_span_copy(executor, to, to_offset, from, from_offset, bytes);
 }
 
-pdv_error *pdvi_move(const pdvi_mover *mover) {
+static pdv_error *move(const pdvi_mover *mover) {
   bool among_siblings = mover->plan->among_siblings;
   pdv_error *error = NULL;
   if (pdvi_kind_reduces(mover->plan->leader->kind)) {
@@ -89,6 +90,14 @@ pdv_error *pdvi_move(const pdvi_mover *mover) {
    * the result in its cache. */
   for (int to = mover->share; !error && to < mover->roll->size; to += mover->shares)
     if (has_output(mover, to)) error = pdvi_fill_outputs(mover, to, copy_spans, mover->executor);
+  return error;
+}
+
+pdv_error *pdvi_move(const pdvi_mover *mover) {
+  static const pdvi_trace_slice slice = {.kind = PDVI_SLICE_MOVE, .name = "move"};
+  int64_t began = pdvi_trace_clock();
+  pdv_error *error = move(mover);
+  if (began) pdvi_track_add(&mover->executor->track, &slice, began);
   return error;
 }
 

@@ -39,7 +39,8 @@ struct named_call {
   pdvi_assembly *assembly;
   pdvi_circle *circle;
   int missing;
-  int holds; /* members yet to arrive, open requests, and the thread that decided it */
+  int latest; /* the replica whose arrival completed it, or -1 */
+  int holds;  /* members yet to arrive, open requests, and the thread that decided it */
   _Atomic stage stage;
   atomic_int shares_taken;
   atomic_int shares_left;
@@ -85,10 +86,15 @@ static void drop_hold(named_call *call) {
   free_call(call);
 }
 
+static void count_arrival(named_call *call, int rank) {
+  atomic_store(&call->requests[rank].has_arrived, true);
+  if (!--call->missing && atomic_load(&call->stage) == GATHERING)
+    call->latest = pdvi_roll_replica(&call->roll, rank);
+}
+
 static void arrive_joined(named_call *call, int rank) {
   pdvi_entry_set_joined(&call->requests[rank].entry, 0);
-  atomic_store(&call->requests[rank].has_arrived, true);
-  call->missing--;
+  count_arrival(call, rank);
 }
 
 static named_call *new_call(pdvi_assembly *assembly, const pdvi_member *member, const char *name) {
@@ -101,6 +107,7 @@ static named_call *new_call(pdvi_assembly *assembly, const pdvi_member *member, 
       .assembly = assembly,
       .circle = circle,
       .missing = circle->size,
+      .latest = -1,
       .roll = {&call->requests[0].entry, sizeof(pdv_request), circle->size, circle->replicas}};
   memcpy(call->name, name, strlen(name) + 1);
   for (int rank = 0; rank < circle->size; rank++) {
@@ -253,16 +260,14 @@ pdv_error *pdvi_named_start(pdvi_assembly *assembly, const pdvi_member *member, 
     error =
         pdvi_error_located(PDV_INVALID_ARGUMENT, replica,
                            "replica %d started \"%s\" again before finishing it", replica, name);
-  pdv_request *request = &call->requests[member->place.rank];
-  atomic_store(&request->has_arrived, true);
-  call->missing--;
+  count_arrival(call, member->place.rank);
   named_call *decided = NULL;
   if (error) {
     decide(call, pdvi_blame(error, replica), &decided);
     drop_hold(call);
   } else {
     open_request(call, member, entry, out_rows);
-    *out_request = request;
+    pdv_request *request = *out_request = &call->requests[member->place.rank];
     decide(call, pdvi_circle_check_open(call->circle, &request->patience.label), &decided);
   }
   unlock_and_carry_out(assembly, decided, member->executor);
@@ -345,20 +350,28 @@ static pdv_error *follow_shares(const pdv_request *request) {
                            member->place.replica);
 }
 
+static void await_next_stage(pdv_request *request, stage seen) {
+  named_call *call = request->call;
+  pdvi_waiter waiter = pdvi_waiter_at(&call->stage, call->circle->crowded);
+  int64_t began = pdvi_trace_clock();
+  while (atomic_load(&call->stage) == seen)
+    pdvi_waiter_pause(&waiter, waiter.stage == PDVI_SLEEPING ? watch(request) : PDVI_NEVER);
+  if (began) pdvi_member_trace_wait(&request->member, seen == GATHERING ? call->latest : -1, began);
+}
+
 pdv_error *pdv_request_finish(pdv_request *request, pdv_tensor **out_tensors) {
   if (!request) return pdvi_null_argument(__func__, "request");
   named_call *call = request->call;
-  pdvi_waiter waiter = pdvi_waiter_at(&call->stage, call->circle->crowded);
   if (pdvi_in_done_callback() && atomic_load(&call->stage) != ENDED)
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "a completion callback cannot wait for a request");
-  for (;;) {
+  /* A callback may be on another replica's thread, where this one's track is not its to use. */
+  int64_t began = pdvi_in_done_callback() ? 0 : pdvi_trace_clock();
+  for (stage seen; (seen = atomic_load(&call->stage)) != ENDED; await_next_stage(request, seen))
     help(call, request->member.executor);
-    if (atomic_load(&call->stage) == ENDED) break;
-    pdvi_waiter_pause(&waiter, waiter.stage == PDVI_SLEEPING ? watch(request) : PDVI_NEVER);
-  }
   pdv_error *error = pdvi_error_first(pdv_error_retain(call->error), follow_shares(request));
   pdvi_entry *entry = &request->entry;
+  if (began) pdvi_member_trace_call(&request->member, entry, call->name, began);
   for (int i = 0; out_tensors && !entry->has_buffers && i < entry->item_count; i++) {
     pdv_tensor *result = pdvi_entry_item(entry, i)->out.tensor;
     if (!error) pdvi_tensor_settle(result, NULL);

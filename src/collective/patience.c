@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "runtime/context.h"
 #include "runtime/scope.h"
+#include "runtime/tracing.h"
 
 pdv_error *pdvi_returned_error(const pdvi_label *label, int replica) {
   return pdvi_error_located(PDV_FAILED_PRECONDITION, replica,
@@ -88,4 +89,22 @@ pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter) {
                          : NULL;
   if (!error) pdvi_waiter_pause(waiter, ask_at);
   return error;
+}
+
+void pdvi_member_trace_wait(const pdvi_member *member, int awaited, int64_t began) {
+  pdvi_trace_slice slice = {.kind = PDVI_SLICE_WAIT,
+                            .name = "wait",
+                            .awaited = awaited == member->place.replica ? -1 : awaited};
+  pdvi_track_add(&member->executor->track, &slice, began);
+}
+
+void pdvi_member_trace_call(const pdvi_member *member, const pdvi_entry *entry, const char *name,
+                            int64_t began) {
+  pdvi_trace_slice slice = {
+      .kind = PDVI_SLICE_COLLECTIVE, .name = pdvi_kind_name(entry->kind), .call_name = name};
+  for (int i = 0; i < entry->item_count; i++) {
+    const pdvi_item *item = pdvi_entry_item(entry, i);
+    slice.value += item->count * (int64_t)pdv_dtype_size(item->dtype);
+  }
+  pdvi_trace_in_scope(member->scope, slice, began);
 }

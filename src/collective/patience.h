@@ -1,4 +1,5 @@
-/* The slow part of waiting for other replicas: cancellation, the deadline and stall reports. */
+/* The slow part of waiting for other replicas: cancellation, the deadline, stall reports, traces.
+ */
 #ifndef PDVI_COLLECTIVE_PATIENCE_H
 #define PDVI_COLLECTIVE_PATIENCE_H
 
@@ -31,6 +32,13 @@ pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t
 
 /* One turn of a wait. It checks only once the wait has come to sleeping. */
 pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter);
+
+/* For when `began`, from pdvi_trace_clock, is not 0. `awaited` is a replica, or -1. */
+void pdvi_member_trace_wait(const pdvi_member *member, int awaited, int64_t began);
+
+/* The same for a whole call that is no op. `name` may be NULL. */
+void pdvi_member_trace_call(const pdvi_member *member, const pdvi_entry *entry, const char *name,
+                            int64_t began);
 
 /* FAILED_PRECONDITION: `replica` returned while others needed it. */
 pdv_error *pdvi_returned_error(const pdvi_label *label, int replica);

@@ -181,6 +181,9 @@ static pdv_error *arrive(const pdvi_member *member, const pdvi_label *label, boo
   pdvi_seat *seat = &circle->seats[member->place.rank];
   uint64_t number = label->number;
   atomic_store_explicit(&seat->waiting_in, number + 1, memory_order_relaxed);
+  atomic_int *latest = &circle->latest[seat->commits & 1];
+  int64_t began = pdvi_trace_clock();
+  if (began) atomic_store_explicit(latest, member->place.replica, memory_order_relaxed);
   /* A guess, which saves fetching the line once to read and again to write. */
   uint64_t word = opening(number, seat->commits);
   uint64_t next = 0;
@@ -194,7 +197,9 @@ static pdv_error *arrive(const pdvi_member *member, const pdvi_label *label, boo
     return NULL;
   }
   word = await_decision(member, label);
-  return (word ^ next) & COMMITS ? NULL : why_not(circle, label, word);
+  bool has_committed = (word ^ next) & COMMITS;
+  if (began) pdvi_member_trace_wait(member, has_committed ? atomic_load(latest) : -1, began);
+  return has_committed ? NULL : why_not(circle, label, word);
 }
 
 /* Whether every member can check every entry itself. In a large group that would be quadratic, and
@@ -243,7 +248,9 @@ pdv_error *pdvi_member_sync(const pdvi_member *member, pdv_error *error) {
     pdvi_wake(&circle->synced);
   } else {
     pdvi_waiter waiter = pdvi_waiter_at(&circle->synced, circle->crowded);
+    int64_t began = pdvi_trace_clock();
     while (atomic_load(&circle->synced) < everyone) pdvi_waiter_pause(&waiter, PDVI_NEVER);
+    if (began) pdvi_member_trace_wait(member, -1, began);
   }
   return atomic_load(&circle->failed_sync[index & 1]) == index ? pdv_error_retain(*shared) : NULL;
 }

@@ -35,6 +35,8 @@ typedef struct pdvi_circle {
   bool crowded; /* its members take turns on cores */
 
   _Alignas(PDVI_CACHE_LINE) atomic_uint_fast64_t word;
+  atomic_int
+      latest[2]; /* only for traces: the replica that arrived last, used as the entries are */
   _Alignas(PDVI_CACHE_LINE) atomic_uint_fast64_t synced;
   atomic_uint_fast64_t failed_sync[2]; /* by parity: the next sync may fail while this is read */
 

@@ -52,5 +52,6 @@ bool pdvi_draft_bucket(pdvi_draft *draft);
 bool pdvi_draft_fuse(pdvi_draft *draft);
 bool pdvi_draft_partition(pdvi_draft *draft);
 bool pdvi_draft_assign_slots(pdvi_draft *draft);
+bool pdvi_draft_register(pdvi_draft *draft, const pdvi_plan_request *request);
 
 #endif

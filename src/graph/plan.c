@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/draft.h"
 #include "graph/folded.h"
+#include "trace/program.h"
 
 int pdvi_draft_add_value(pdvi_draft *draft, pdvi_draft_value value) {
   pdvi_draft_value *values =
@@ -91,8 +92,9 @@ pdv_error *pdvi_plan_create(pdv_context *context, const pdvi_plan_request *reque
   plan->name = pdvi_arena_copy_text(&plan->arena, request->name);
   pdvi_draft draft = {.context = context, .plan = plan};
   pdv_error *error = plan->name ? pdvi_draft_prune(&draft, request) : pdvi_out_of_memory();
-  if (!error && !(optimise(&draft) && pdvi_draft_partition(&draft) &&
-                  pdvi_draft_assign_slots(&draft) && pdvi_folded_create(plan)))
+  if (!error &&
+      !(optimise(&draft) && pdvi_draft_partition(&draft) && pdvi_draft_assign_slots(&draft) &&
+        pdvi_folded_create(plan) && pdvi_draft_register(&draft, request)))
     error = pdvi_out_of_memory();
   pdvi_arena_free(&draft.scratch);
   pdvi_free(draft.values);
@@ -108,6 +110,7 @@ pdvi_plan *pdvi_plan_retain(pdvi_plan *plan) {
 
 void pdvi_plan_release(pdvi_plan *plan) {
   if (!plan || !pdvi_unref(&plan->refs)) return;
+  pdvi_program_retire(plan->program);
   pdvi_folded_destroy(plan);
   pdvi_free(plan->steps);
   pdvi_arena_free(&plan->arena);

@@ -107,7 +107,8 @@ typedef struct pdvi_plan {
   int fetch_count;
   int widest; /* the most inputs and outputs of a step */
 
-  struct pdvi_folded *folded; /* see folded.h */
+  struct pdvi_folded *folded;   /* see folded.h */
+  struct pdvi_program *program; /* what the registry shows of it */
 } pdvi_plan;
 
 /* Nothing may append to the graph meanwhile. INVALID_ARGUMENT for a placeholder that is needed and

@@ -10,6 +10,8 @@
 #include "runtime/executor.h"
 #include "runtime/host_data.h"
 #include "runtime/recorder.h"
+#include "runtime/tracing.h"
+#include "trace/program.h"
 
 /* What an edge carries when it only orders. It is static, so releasing it does nothing. */
 static pdv_tensor signal_only;
@@ -156,11 +158,18 @@ static pdv_error *run_step(cursor *at, pdvi_step *const *steps, int *out_count) 
   return NULL;
 }
 
+static void trace_plan(const pdv_scope *scope, const pdvi_plan *plan, int64_t began) {
+  pdvi_trace_slice slice = {
+      .kind = PDVI_SLICE_PROGRAM, .name = plan->name, .value = plan->program->view.id};
+  pdvi_trace_in_scope(scope, slice, began);
+}
+
 pdv_error *pdvi_run_partition(pdv_scope *scope, pdvi_run *run, const pdvi_partition *partition) {
   size_t bytes = (size_t)run->plan->widest * sizeof(pdv_tensor *);
   cursor at = {scope, run, pdv_device_retain(scope->device),
                pdvi_bytes_new(scope->runner->records, bytes)};
   pdv_error *error = at.tensors ? NULL : pdvi_out_of_memory();
+  int64_t began = pdvi_trace_clock();
   int done = 0;
   for (int count = 0; !error && done < partition->step_count; done += count)
     error = run_step(&at, partition->steps + done, &count);
@@ -169,6 +178,7 @@ pdv_error *pdvi_run_partition(pdv_scope *scope, pdvi_run *run, const pdvi_partit
     skip_steps(scope, partition->steps + done, partition->step_count - done);
   }
   go_to(&at, at.home);
+  if (began) trace_plan(scope, run->plan, began);
   pdv_device_release(at.home);
   pdvi_bytes_free(at.tensors);
   return error;

@@ -138,7 +138,10 @@ static pdv_error *gather(pdv_device *device, arrival *self, pdv_scope *limit) {
 static pdv_error *leave(pdv_call *leaf, pdv_executor *executor, pdv_error *error) {
   if (error) error = pdvi_call_locate(leaf, error);
   pdv_call_finish(leaf, pdv_error_retain(error));
-  if (executor) pdvi_executor_return(executor);
+  if (executor) {
+    pdvi_track_change_role(&executor->track, -1, NULL);
+    pdvi_executor_return(executor);
+  }
   return error;
 }
 
@@ -159,6 +162,7 @@ static pdv_error *attach(pdv_device *device, int replica, pdv_scope *limit, pdv_
 
   pdv_executor *executor = self.leaf->executor = pdvi_executor_borrow(device->context);
   if (!executor) return leave(self.leaf, NULL, pdvi_out_of_memory());
+  pdvi_track_change_role(&executor->track, self.leaf->replica, self.leaf->device->short_name.text);
   pdv_scope *scope = pdvi_scope_open_within(self.leaf);
   if (pdv_scope_error(scope)) return leave(self.leaf, executor, pdv_scope_close(scope));
   scope->is_replica = scope->is_lent = true;

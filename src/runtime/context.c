@@ -4,6 +4,7 @@
 #include "runtime/async.h"
 #include "runtime/device.h"
 #include "runtime/executor.h"
+#include "trace/tracer.h"
 
 enum { DEFAULT_KERNEL_STATES = 256 };
 enum { DEFAULT_COLLECTIVE_SECONDS = 300, DEFAULT_STALL_SECONDS = 60 };
@@ -36,7 +37,10 @@ pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn 
   if (!chosen.kernel_cache_entries) chosen.kernel_cache_entries = DEFAULT_KERNEL_STATES;
 
   pdv_context *context = pdvi_allocate_zeroed(sizeof *context);
-  if (!context) return pdvi_out_of_memory();
+  if (!context || !(context->tracer = pdvi_tracer_create())) {
+    pdvi_free(context);
+    return pdvi_out_of_memory();
+  }
   context->options = chosen;
   context->handler = handler;
   context->fork_generation = pdvi_fork_generation();
@@ -52,6 +56,7 @@ pdv_error *pdvi_context_new(const pdv_context_options *options, pdvi_handler_fn 
 void pdvi_context_release(pdv_context *context) {
   if (!pdvi_unref(&context->refs)) return;
   pdvi_extension_destroy(context->library);
+  pdvi_tracer_release(context->tracer);
   pdvi_registry_destroy(&context->registry);
   pthread_mutex_destroy(&context->lock);
   pthread_mutex_destroy(&context->failure_lock);

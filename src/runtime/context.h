@@ -28,6 +28,7 @@ struct pdv_context {
   atomic_uint cache_generation; /* an executor that has not seen it tidies its queues */
   pdvi_registry registry;
   pdvi_events events;
+  struct pdvi_tracer *tracer;
   pdvi_extension *library; /* of functions */
 
   /* The user's, and one for each device and executor: what outlives the close can still use the

@@ -5,6 +5,7 @@
 #include "runtime/job.h"
 #include "runtime/queue.h"
 #include "runtime/scope.h"
+#include "runtime/tracing.h"
 
 static bool invokes_callback(const pdv_call *call) {
   return pdvi_op_has_callback(call->job->op) && call->device->replica_count == 1 &&
@@ -165,7 +166,7 @@ pdv_error *pdvi_call_start(pdv_call *call) {
   if (call->executor->cache_generation !=
       atomic_load_explicit(&device->context->cache_generation, memory_order_relaxed))
     pdvi_queues_tidy(call->executor);
-  if (call->kernel) return pdvi_kernel_run(call);
+  if (call->kernel) return pdvi_is_tracing() ? pdvi_trace_kernel(call) : pdvi_kernel_run(call);
   if (invokes_callback(call)) return invoke_callback(call);
   return device->table.execute(device->state, call);
 }

@@ -35,6 +35,7 @@ static pdv_executor *new_executor(pdv_context *context) {
                              .cache_generation = atomic_load(&context->cache_generation),
                              .refs = 1};
   pthread_mutex_init(&executor->fence_lock, NULL);
+  pdvi_track_init(&executor->track, context->tracer);
   pdvi_ref(&context->refs);
   return executor;
 }
@@ -46,6 +47,7 @@ void pdvi_executor_release(pdv_executor *executor) {
   pdvi_queues_close(executor);
   pdvi_recycler_close(executor->records);
   pdv_error_release(executor->error);
+  pdvi_track_destroy(&executor->track);
   pdvi_context_release(executor->context);
   pdvi_free(executor);
 }

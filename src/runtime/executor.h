@@ -12,6 +12,7 @@
 #include "base/recycler.h"
 #include "base/refs.h"
 #include "base/wait.h"
+#include "trace/track.h"
 
 /* Fields are grouped by who writes them, a cache line a group. */
 struct pdv_executor {
@@ -36,6 +37,7 @@ struct pdv_executor {
   unsigned cache_generation;
   const char *op;             /* whose kernel it is running, or NULL */
   pdv_executor *claimed_from; /* what the claiming thread was running before */
+  pdvi_track track;
 
   /* A stack of posted calls, with flags in the low bits. */
   _Alignas(PDVI_CACHE_LINE) atomic_uintptr_t inbox;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/executor.h"
 #include "runtime/fence.h"
+#include "runtime/tracing.h"
 
 /* Between unrelated devices bytes pass through the host, this many at a time. */
 enum { STAGING_BYTES = 1 << 20 };
@@ -14,22 +15,31 @@ static pdv_error *queue_transfer(pdvi_queue *queue, pdv_transfer transfer) {
   return queue->device->table.copy(queue->device->state, queue->handle, &transfer);
 }
 
+static void copy_on_host(pdv_executor *executor, const pdv_device *device, void *to,
+                         const void *from, size_t bytes) {
+  int64_t began = pdvi_trace_clock();
+  memcpy(to, from, bytes);
+  if (began) pdvi_trace_copy(executor, "host copy", device, bytes, began);
+}
+
 pdv_error *pdvi_upload(pdv_executor *executor, pdv_tensor *to, size_t offset, const void *from,
                        size_t bytes) {
   if (!bytes) return NULL;
   if (pdvi_tensor_on_host(to)) {
-    memcpy((char *)to->array.data + offset, from, bytes);
+    copy_on_host(executor, to->device, (char *)to->array.data + offset, from, bytes);
     return NULL;
   }
   pdvi_queue *queue = NULL;
   pdv_error *error = pdvi_queue_for(executor, to->device, &queue);
   if (!error) error = pdvi_fence_before(queue, to, PDVI_WRITE);
   if (error) return error;
+  int64_t began = pdvi_trace_clock();
   error = queue_transfer(queue, (pdv_transfer){.direction = PDV_HOST_TO_DEVICE,
                                                .to = to->array.data,
                                                .to_offset = offset,
                                                .from = from,
                                                .bytes = bytes});
+  if (began) pdvi_trace_copy(executor, "upload", to->device, bytes, began);
   /* A copy that failed may have queued a part of itself. */
   return pdvi_error_first(error, pdvi_fence_mark(queue, to, NULL));
 }
@@ -38,10 +48,11 @@ pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *fro
                          size_t bytes) {
   if (!bytes) return NULL;
   if (pdvi_tensor_on_host(from)) {
-    memcpy(to, (const char *)from->array.data + offset, bytes);
+    copy_on_host(executor, from->device, to, (const char *)from->array.data + offset, bytes);
     return NULL;
   }
   pdvi_queue *queue = NULL;
+  int64_t began = pdvi_trace_clock();
   pdv_error *error = pdvi_queue_for(executor, from->device, &queue);
   if (!error) error = pdvi_fence_await_write(from);
   if (error) return error;
@@ -50,7 +61,9 @@ pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *fro
                                                .from = from->array.data,
                                                .from_offset = offset,
                                                .bytes = bytes});
-  return pdvi_error_first(error, pdvi_fence_drain_and_report(queue));
+  error = pdvi_error_first(error, pdvi_fence_drain_and_report(queue));
+  if (began) pdvi_trace_copy(executor, "download", from->device, bytes, began);
+  return error;
 }
 
 static pdv_error *copy_through_host(pdv_executor *executor, pdv_tensor *to, size_t to_offset,
@@ -96,7 +109,9 @@ pdv_error *pdvi_copy_range(pdv_executor *executor, pdv_tensor *to, size_t to_off
   if (!error) error = pdvi_fence_before(queue, from, PDVI_READ);
   if (!error) error = pdvi_fence_before(queue, to, PDVI_WRITE);
   if (error) return error;
+  int64_t began = pdvi_trace_clock();
   error = pdvi_copy_unfenced(queue, to, to_offset, from, from_offset, bytes);
+  if (began) pdvi_trace_copy(executor, "device copy", to->device, bytes, began);
   return pdvi_error_first(error, pdvi_fence_mark(queue, to, from));
 }
 
