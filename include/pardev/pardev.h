@@ -22,11 +22,13 @@
 #include <pardev/executor.h>
 #include <pardev/function.h>
 #include <pardev/gradient.h>
+#include <pardev/graphviz.h>
 #include <pardev/group.h>
 #include <pardev/kernel.h>
 #include <pardev/ops.h>
 #include <pardev/parallel.h>
 #include <pardev/scope.h>
+#include <pardev/session.h>
 #include <pardev/tensor.h>
 #include <pardev/trace.h>
 #include <pardev/types.h>

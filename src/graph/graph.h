@@ -59,6 +59,20 @@ static inline pdvi_node *pdvi_producer(const pdvi_graph *graph, int value) {
   return graph->nodes[graph->values[value].node];
 }
 
+/* A value, for those who may not read the graph's arrays. */
+typedef struct pdvi_port {
+  const pdvi_node *node;
+  int output;
+  pdv_dtype dtype;
+  bool is_variable;
+} pdvi_port;
+
+static inline pdvi_port pdvi_port_of(const pdvi_graph *graph, int value) {
+  const pdvi_node *node = pdvi_producer(graph, value);
+  return (pdvi_port){node, value - node->first_output, graph->values[value].dtype,
+                     graph->values[value].is_variable};
+}
+
 /* Whether it does more than compute its outputs, and so keeps its place in the order. */
 static inline bool pdvi_op_is_stateful(const pdvi_op *op) {
   return op && op->def.flags & PDV_OP_STATEFUL;

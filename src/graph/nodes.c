@@ -116,11 +116,29 @@ static pdv_error *check_node(const batch *b, const pdv_node *node) {
   return NULL;
 }
 
+static bool is_list(const pdv_node *nodes, int count) {
+  return (unsigned)count <= PDV_MAX_NODES && (nodes || !count);
+}
+
+static pdv_error *read_node(const pdv_node *nodes, int index, pdv_node *out_node) {
+  const char *given = (const char *)nodes + (size_t)index * nodes->size;
+  return pdvi_read_sized("a node", given, out_node, sizeof *out_node);
+}
+
+void pdvi_nodes_await(const pdv_node *nodes, int count) {
+  pdv_error *error = NULL;
+  for (int i = 0; !error && is_list(nodes, count) && i < count; i++) {
+    pdv_node node;
+    error = read_node(nodes, i, &node);
+    if (!error && node.tensor) error = pdv_tensor_wait(node.tensor, NULL);
+  }
+  pdv_error_release(error);
+}
+
 static pdv_error *read_nodes(batch *b, const pdv_node *nodes, int count) {
   for (int i = 0; i < count; i++) {
     pdv_node *node = &b->nodes[i].given;
-    const char *given = (const char *)nodes + (size_t)i * nodes->size;
-    pdv_error *error = pdvi_read_sized("a node", given, node, sizeof *node);
+    pdv_error *error = read_node(nodes, i, node);
     if (error) return error;
     if (!node->name || !node->name[0]) return REFUSE("node %d has no name", i);
     if ((error = check_node(b, node))) return in_node(node, error);
@@ -247,8 +265,7 @@ static void forget_from(pdvi_sketch *sketch, int node_count, pdvi_arena mark) {
 pdv_error *pdvi_nodes_add(pdv_scope *scope, const pdv_node *nodes, int count) {
   pdv_error *error = pdvi_scope_check(scope);
   if (error) return error;
-  if ((unsigned)count > PDV_MAX_NODES || (count && !nodes))
-    return REFUSE("there must be a list of 0 to %d nodes", PDV_MAX_NODES);
+  if (!is_list(nodes, count)) return REFUSE("there must be a list of 0 to %d nodes", PDV_MAX_NODES);
   batch b = {scope, pdvi_sketch_of(scope), pdvi_allocate_zeroed(count * sizeof *b.nodes), {0}};
   if (!b.nodes) return pdvi_out_of_memory();
   int node_count = b.sketch->recording.graph->node_count;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/folded.h"
+#include "graph/live.h"
 #include "graph/workers.h"
 #include "ops/chain.h"
 #include "runtime/context.h"
@@ -152,7 +153,7 @@ static pdv_error *run_step(cursor *at, pdvi_step *const *steps, int *out_count) 
   int64_t started = run->observer ? pdvi_now() : 0;
   pdv_error *error = execute(at, step);
   if (error) return place_error(run->plan, step, error);
-  if (run->observer) run->observer(run->observer_arg, step, started, outputs);
+  if (run->observer) run->observer(run->observer_arg, step, started, at->tensors);
   for (int i = 0; i < *out_count; i++) release_slots(run->slots, steps[i]);
   store_outputs(run->slots, step, outputs);
   return NULL;
@@ -174,6 +175,8 @@ pdv_error *pdvi_run_partition(pdv_scope *scope, pdvi_run *run, const pdvi_partit
   for (int count = 0; !error && done < partition->step_count; done += count)
     error = run_step(&at, partition->steps + done, &count);
   if (error) {
+    if (run->lists_live_tensors && done)
+      error = pdvi_list_live_tensors(error, run->plan, run->slots, partition->steps, done - 1);
     pdv_scope_fail(scope, pdv_error_retain(error));
     skip_steps(scope, partition->steps + done, partition->step_count - done);
   }

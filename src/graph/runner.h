@@ -5,9 +5,10 @@
 
 #include "graph/plan.h"
 
-/* Told of each step that has run, on that partition's thread. `outputs` are lent. */
+/* Told of each step that has run, on that partition's thread. `tensors`, which are lent, are its
+ * inputs and then its outputs. */
 typedef void pdvi_step_observer(void *arg, const pdvi_step *step, int64_t started,
-                                pdv_tensor *const *outputs);
+                                pdv_tensor *const *tensors);
 
 typedef struct pdvi_run {
   /* The caller's to set. */
@@ -15,6 +16,7 @@ typedef struct pdvi_run {
   pdv_tensor *const *feeds;
   pdvi_step_observer *observer; /* with one, no step is folded away or chained */
   void *observer_arg;
+  bool lists_live_tensors; /* in a RESOURCE_EXHAUSTED error */
 
   /* Partitions use slots of their own, but for those that are never released. */
   pdv_tensor **slots;

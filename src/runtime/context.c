@@ -57,6 +57,7 @@ void pdvi_context_release(pdv_context *context) {
   if (!pdvi_unref(&context->refs)) return;
   pdvi_extension_destroy(context->library);
   pdvi_tracer_release(context->tracer);
+  pdvi_extension_destroy(context->sessions);
   pdvi_registry_destroy(&context->registry);
   pthread_mutex_destroy(&context->lock);
   pthread_mutex_destroy(&context->failure_lock);
@@ -114,6 +115,8 @@ pdv_error *pdv_context_close(pdv_context *context) {
   if (!context) return NULL;
   pdv_error *error = pdvi_context_check_process(context);
   if (error) return error;
+  /* First, since the wait below would be for their steps too. */
+  pdvi_extension_close(context->sessions);
   atomic_store(&context->closing, true);
   error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
   pthread_mutex_lock(&context->lock);

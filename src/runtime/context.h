@@ -30,6 +30,7 @@ struct pdv_context {
   pdvi_events events;
   struct pdvi_tracer *tracer;
   pdvi_extension *library; /* of functions */
+  pdvi_extension *sessions;
 
   /* The user's, and one for each device and executor: what outlives the close can still use the
    * locks and the registry. */
