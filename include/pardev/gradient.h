@@ -1,6 +1,7 @@
 /* Gradients, in reverse mode. They work alike in any scope: plain, parallel, a replica's, or one
  * that records a function. With several replicas, what is differentiated is the sum of theirs, and
- * each gets the gradient for its own part of a tensor. */
+ * each gets the gradient for its own part of a tensor. One that goes through pdv_replicate or
+ * pdv_shard is one tensor for all, and gets the total. docs/gradients.md has the rules. */
 #ifndef PARDEV_GRADIENT_H
 #define PARDEV_GRADIENT_H
 

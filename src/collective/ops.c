@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "collective/blocking.h"
+#include "collective/gradients.h"
 #include "collective/messages.h"
 #include "collective/register.h"
 #include "collective/siblings.h"
@@ -191,6 +192,8 @@ static const pdv_attr_def attrs[] = {
 #define ROOT_ATTRS .attrs = attrs + 1, .attr_count = 2
 #define GROUP_ATTR .attrs = attrs + 2, .attr_count = 1
 #define REDUCE_ATTRS .attrs = attrs + 2, .attr_count = 6
+#define GRADIENT .gradient = pdvi_collective_gradient
+#define LATE_GRADIENT GRADIENT, .flags = PDV_OP_GRADIENT_READS_SHAPES
 #define ONE_TENSOR .min_inputs = 1, .output_count = 1
 
 static const pdv_op_def ops[] = {
@@ -199,33 +202,43 @@ static const pdv_op_def ops[] = {
      .inputs = {"x", "weight"},
      ONE_TENSOR,
      .max_inputs = 2,
-     REDUCE_ATTRS},
+     REDUCE_ATTRS,
+     GRADIENT},
     {.name = "reducescatter",
      .summary = "Each replica's share of the rows of an allreduce",
      .inputs = {"x", "weight"},
      ONE_TENSOR,
      .max_inputs = 2,
-     REDUCE_ATTRS},
+     REDUCE_ATTRS,
+     LATE_GRADIENT},
     {.name = "allgather",
      .summary = "Every replica's rows, in order",
      .inputs = {"x"},
      ONE_TENSOR,
-     GROUP_ATTR},
-    {.name = "broadcast", .summary = "The root's x", .inputs = {"x"}, ONE_TENSOR, ROOT_ATTRS},
+     GROUP_ATTR,
+     LATE_GRADIENT},
+    {.name = "broadcast",
+     .summary = "The root's x",
+     .inputs = {"x"},
+     ONE_TENSOR,
+     ROOT_ATTRS,
+     GRADIENT},
     {.name = "alltoall",
      .summary = "The rows that the replicas send to this one, and how many came from each",
      .inputs = {"x", "splits"},
      .min_inputs = 1,
      .max_inputs = 2,
      .output_count = 2,
-     GROUP_ATTR},
+     GROUP_ATTR,
+     .gradient = pdvi_alltoall_gradient},
     {.name = "grouped",
      .summary = "One collective on several tensors; an input beyond the outputs is the weight",
      .inputs = {"x"},
      .min_inputs = 1,
      .max_inputs = PDV_MAX_INPUTS,
      .output_count = PDV_ANY_COUNT,
-     ALL_ATTRS},
+     ALL_ATTRS,
+     LATE_GRADIENT},
     {.name = "barrier", .summary = "Waits for the other replicas", GROUP_ATTR},
     {.name = "join",
      .summary = "Waits until all replicas have joined, and names the busiest",
@@ -239,7 +252,7 @@ pdv_error *pdvi_collectives_register(pdv_context *context) {
   for (int i = 0; !error && i < PDVI_COUNT_OF(ops); i++) {
     pdv_op_def op = ops[i];
     pdv_kernel_def kernel = {.run = op.dtype_rule ? run_join : run_collective};
-    op.flags = PDV_OP_COLLECTIVE;
+    op.flags |= PDV_OP_COLLECTIVE;
     if (!op.dtype_rule) op.dtype_rule = check_dtypes;
     error = pdvi_op_define(context, op, PDVI_ORDINARY_OP, kernel);
   }

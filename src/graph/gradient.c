@@ -13,7 +13,9 @@ typedef struct walk {
   pdv_scope *scope; /* owns all that is made on the way */
   pdvi_recording tape;
   pdvi_arena arena;
-  bool *leads_to_x;       /* by value */
+  bool *leads_to_x; /* by value */
+  bool *is_shared; /* by value; it was replicated or sharded, and its gradient is yet to be added up
+                    */
   pdv_tensor **gradients; /* by value; the sum so far, or NULL */
 } walk;
 
@@ -23,6 +25,7 @@ typedef struct question {
   int y_count;
   pdv_tensor *const *xs; /* any may be NULL, and then its gradient is too */
   int x_count;
+  bool wants_totals; /* for xs that the replicas share, rather than each one's part in that */
 } question;
 
 static void *take(walk *w, int count, size_t size) {
@@ -42,15 +45,6 @@ static void go_to(walk *w, pdv_device *device) {
   if (device != w->scope->device) pdvi_scope_place(w->scope, device, &pdvi_any_name);
 }
 
-/* A rule gives the gradient of a plain tensor that all replicas took on each of them. */
-static pdv_tensor *bring_to(walk *w, pdv_tensor *gradient, pdv_device *device) {
-  for (pdv_device *at; (at = device_of(w, gradient)) && at != device;) {
-    if (at->replica_count == 1) return pdv_copy(w->scope, gradient, device);
-    gradient = pdv_unpack(w->scope, gradient, 0);
-  }
-  return gradient;
-}
-
 /* No op runs on a composite device, so its tensors are added part by part. */
 static pdv_tensor *add(walk *w, pdv_tensor *a, pdv_tensor *b) {
   pdv_device *device = device_of(w, a);
@@ -65,6 +59,31 @@ static pdv_tensor *add(walk *w, pdv_tensor *a, pdv_tensor *b) {
   return pdv_pack(w->scope, parts, device->component_count);
 }
 
+static pdv_tensor *bring_to(walk *w, pdv_tensor *gradient, pdv_device *device);
+
+/* In the order of an allreduce's tree, so that a replica's scope gets the same bits. */
+static pdv_tensor *add_parts(walk *w, pdv_tensor *whole, int first, int count, pdv_device *device) {
+  if (count == 1) return bring_to(w, pdv_unpack(w->scope, whole, first), device);
+  int half = 1;
+  while (2 * half < count) half *= 2;
+  pdv_tensor *left = add_parts(w, whole, first, half, device);
+  return add(w, left, add_parts(w, whole, first + half, count - half, device));
+}
+
+/* A tensor that several replicas took gets the sum of their gradients. */
+static pdv_tensor *bring_to(walk *w, pdv_tensor *gradient, pdv_device *device) {
+  pdv_device *at = device_of(w, gradient);
+  if (!at || at == device) return gradient;
+  return at->replica_count == 1 ? pdv_copy(w->scope, gradient, device)
+                                : add_parts(w, gradient, 0, at->component_count, device);
+}
+
+/* Whether each replica finds a gradient of its own for the tensor. */
+static bool is_per_replica(const pdv_scope *scope, const pdv_tensor *tensor) {
+  return pdvi_scope_is_symbolic(scope) || scope->within ||
+         (tensor->device && tensor->device->replica_count > 1);
+}
+
 static void accumulate(walk *w, int value, pdv_tensor *gradient) {
   gradient = bring_to(w, gradient, device_of(w, w->tape.handles[value]));
   w->gradients[value] = w->gradients[value] ? add(w, w->gradients[value], gradient) : gradient;
@@ -75,27 +94,37 @@ static pdv_tensor *zeros_for(walk *w, pdv_tensor *tensor) {
   return pdvi_zeros_like(w->scope, tensor);
 }
 
+/* Replicas that run on their own cannot tell what the others' ys depend on. A send is the one op
+ * that is noted without an output. */
+static bool may_reach_another_y(const walk *w, const pdvi_node *node) {
+  if (!node->op || !(node->op->def.flags & PDV_OP_COLLECTIVE) || node->op->role == PDVI_RUNS_OPS)
+    return false;
+  return !node->output_count || (w->scope->within && w->scope->within->in_team);
+}
+
 static bool is_on_the_way(const walk *w, const pdvi_node *node) {
-  for (int i = 0; node->op && i < node->output_count; i++)
-    if (w->gradients[node->first_output + i])
-      for (int j = 0; j < node->input_count; j++)
-        if (w->leads_to_x[node->inputs[j]]) return true;
+  bool reaches_y = may_reach_another_y(w, node);
+  for (int i = 0; i < node->output_count; i++)
+    reaches_y |= w->gradients[node->first_output + i] != NULL;
+  for (int i = 0; reaches_y && i < node->input_count; i++)
+    if (w->leads_to_x[node->inputs[i]]) return true;
   return false;
 }
 
+static bool shares_its_inputs(const walk *w, const pdvi_node *node) {
+  bool shares = node->op->role == PDVI_ORDINARY_OP && node->op->def.flags & PDV_OP_IMPORTS;
+  for (int i = 0; i < node->output_count; i++) shares |= w->is_shared[node->first_output + i];
+  return shares;
+}
+
 static void collect(walk *w, const pdvi_node *node, const pdv_backward *backward) {
+  bool shares = shares_its_inputs(w, node);
   for (int i = 0; i < node->input_count && !pdv_scope_error(w->scope); i++) {
     pdv_tensor *gradient = backward->gradients[i];
     if (!gradient || !backward->is_wanted[i]) continue;
-    pdv_dtype dtype = backward->inputs[i]->array.dtype;
-    if (gradient->array.dtype == dtype)
+    w->is_shared[node->inputs[i]] |= shares && is_per_replica(w->scope, backward->inputs[i]);
+    if (!pdv_scope_fail(w->scope, pdvi_check_gradient_dtype(backward, i)))
       accumulate(w, node->inputs[i], gradient);
-    else
-      pdv_scope_fail(w->scope,
-                     pdvi_error_located(PDV_INTERNAL, -1,
-                                        "the gradient rule of %s gave a %s for input %d, a %s",
-                                        backward->op, pdv_dtype_name(gradient->array.dtype), i,
-                                        pdv_dtype_name(dtype)));
   }
 }
 
@@ -126,6 +155,7 @@ static void step_back(walk *w, const pdvi_node *node) {
       node->output_count,        inputs,    outputs,     upstreams,        is_wanted,
       inputs + node->input_count};
   go_to(w, node->device);
+  pdv_scope_set_group(w->scope, 0);
   if (def->flags & PDV_OP_GRADIENT_READS_SHAPES)
     pdvi_apply_late_rule(w->scope, node->op, &backward);
   else
@@ -156,11 +186,22 @@ static void seed(walk *w, const question *q) {
   }
 }
 
+/* `home` is the device of the scope that asked. */
+static void add_up_shared(walk *w, int value, pdv_device *home) {
+  pdv_device *device = device_of(w, w->gradients[value]);
+  go_to(w, device && !w->scope->within ? device : home);
+  pdv_scope_set_group(w->scope, 0);
+  pdv_tensor *total = pdv_allreduce(w->scope, w->gradients[value], PDV_SUM);
+  w->gradients[value] = bring_to(w, total, device);
+  w->is_shared[value] = false;
+}
+
 static void answer(walk *w, const question *q, const int *xs, pdv_tensor **out_gradients) {
   const pdvi_graph *graph = w->tape.graph;
   w->leads_to_x = take(w, graph->value_count, sizeof *w->leads_to_x);
   w->gradients = take(w, graph->value_count, sizeof *w->gradients);
-  if (!w->leads_to_x || !w->gradients) return;
+  w->is_shared = take(w, graph->value_count, sizeof *w->is_shared);
+  if (!w->leads_to_x || !w->gradients || !w->is_shared) return;
   mark_what_leads_to_xs(w, xs, q->x_count);
   seed(w, q);
   int at = graph->node_count;
@@ -172,6 +213,8 @@ static void answer(walk *w, const question *q, const int *xs, pdv_tensor **out_g
       pdvi_scope_fail_replica(w->scope, pdv_scope_error(w->scope));
   for (int i = 0; i < q->x_count && !pdv_scope_error(w->scope); i++) {
     pdv_tensor *x = xs[i] == PDVI_NONE ? NULL : w->tape.handles[xs[i]];
+    if (x && q->wants_totals && w->is_shared[xs[i]])
+      add_up_shared(w, xs[i], w->scope->parent->device);
     out_gradients[i] = x && w->gradients[xs[i]] ? w->gradients[xs[i]] : x ? zeros_for(w, x) : NULL;
   }
 }
@@ -212,32 +255,32 @@ static pdv_error *differentiate(pdv_scope *scope, const question *q, pdv_tensor 
   return error;
 }
 
-static pdv_error *check_question(pdv_scope *scope, pdv_tensor *y, pdv_tensor *const *xs, int count,
-                                 pdv_tensor *const *gradients) {
+static pdv_error *check_question(pdv_scope *scope, pdv_tensor *y, const char *y_name,
+                                 pdv_tensor *const *xs, int count, pdv_tensor *const *gradients) {
   pdv_error *error = pdvi_scope_check(scope);
   if (error) return error;
   if (count < 0 || (count && (!xs || !gradients)))
     return pdv_error_new(PDV_INVALID_ARGUMENT, "count is negative, or xs or out_gradients is NULL");
   for (int i = 0; i < count; i++)
     if (!xs[i]) return pdv_error_new(PDV_INVALID_ARGUMENT, "xs[%d] is NULL", i);
-  error = pdvi_scope_resolve(scope, y, "y", &y);
+  error = pdvi_scope_resolve(scope, y, y_name, &y);
   if (error || pdvi_is_float(y->array.dtype)) return error;
-  return pdv_error_new(PDV_INVALID_ARGUMENT, "only floats have gradients, and not %s",
+  return pdv_error_new(PDV_INVALID_ARGUMENT, "%s is %s, but only floats have gradients", y_name,
                        pdv_dtype_name(y->array.dtype));
 }
 
-static void gradients(const char *caller, pdv_scope *scope, pdv_tensor *y,
-                      pdv_tensor *const *upstream, pdv_tensor *const *xs, int count,
-                      pdv_tensor **out_gradients) {
-  pdv_error *error = check_question(scope, y, xs, count, out_gradients);
-  if (!error) error = differentiate(scope, &(question){&y, upstream, 1, xs, count}, out_gradients);
+static void refuse(pdv_scope *scope, const char *caller, pdv_error *error,
+                   pdv_tensor **out_gradients, int count) {
   if (error)
     pdvi_scope_results(scope, pdvi_error_locate(error, caller, NULL, -1), out_gradients, count);
 }
 
 void pdv_gradients(pdv_scope *scope, pdv_tensor *y, pdv_tensor *const *xs, int count,
                    pdv_tensor **out_gradients) {
-  gradients(__func__, scope, y, NULL, xs, count, out_gradients);
+  pdv_error *error = check_question(scope, y, "y", xs, count, out_gradients);
+  if (!error)
+    error = differentiate(scope, &(question){&y, NULL, 1, xs, count, true}, out_gradients);
+  refuse(scope, __func__, error, out_gradients, count);
 }
 
 /* Counting the examples first costs a meeting, but spares a pass over the gradients, and on a GPU a
@@ -249,19 +292,36 @@ static pdv_tensor *share_of_each(pdv_scope *scope, pdv_tensor *losses) {
   return pdv_broadcast_like(scope, pdv_cast(scope, share, pdv_tensor_dtype(losses)), losses);
 }
 
+/* Adds up each replica's own, in few meetings. A parallel scope has done so for a plain tensor. */
+static void add_over_replicas(pdv_scope *scope, pdv_tensor **sums, int count) {
+  bool is_parallel = scope->device && scope->device->replica_count > 1;
+  for (int first = 0, end = 0; first < count; first = end) {
+    while (end < count && end - first < PDV_MAX_INPUTS &&
+           (!is_parallel || is_per_replica(scope, sums[end])))
+      end++;
+    if (end == first)
+      end++;
+    else
+      pdv_collect(scope, &(pdv_collective){.size = sizeof(pdv_collective)}, sums + first,
+                  end - first, sums + first);
+  }
+}
+
+/* A replica that has failed still makes both calls, so that it stays in step with the others. */
 pdv_tensor *pdv_mean_gradients(pdv_scope *scope, pdv_tensor *losses, pdv_tensor *const *xs,
                                int count, pdv_tensor **out_gradients) {
+  refuse(scope, __func__, check_question(scope, losses, "losses", xs, count, out_gradients), NULL,
+         0);
   pdv_tensor *shares = share_of_each(scope, losses);
-  bool is_list = count >= 0 && (out_gradients || !count);
-  pdv_tensor **sums = is_list ? pdvi_scope_list(scope, count + (size_t)1) : NULL;
-  gradients(__func__, scope, losses, &shares, xs, count, sums ? sums : out_gradients);
-  if (!sums) return pdv_scope_fail(scope, NULL);
-  sums[count] = pdv_sum_all(scope, pdv_mul(scope, losses, shares));
-  for (int done = 0, now = 0; done <= count; done += now) {
-    now = count + 1 - done < PDV_MAX_INPUTS ? count + 1 - done : PDV_MAX_INPUTS;
-    pdv_collect(scope, &(pdv_collective){.size = sizeof(pdv_collective)}, sums + done, now,
-                sums + done);
+  pdv_tensor **sums = pdvi_scope_list(scope, count + (size_t)1);
+  if (!sums) {
+    pdvi_scope_results(scope, pdvi_scope_check(scope), out_gradients, count);
+    return pdv_allreduce(scope, losses, PDV_SUM);
   }
+  question q = {&losses, &shares, 1, xs, count, false};
+  refuse(scope, __func__, differentiate(scope, &q, sums), sums, count);
+  sums[count] = pdv_sum_all(scope, pdv_mul(scope, losses, shares));
+  add_over_replicas(scope, sums, count + 1);
   for (int i = 0; i < count; i++) out_gradients[i] = sums[i];
   pdv_tensor *mean = sums[count];
   pdvi_bytes_free(sums);
@@ -291,7 +351,7 @@ void pdvi_tape_rerun(pdv_scope *scope, const pdv_backward *backward, pdv_tensor 
                             .output_count = backward->output_count,
                             .has_captures = true};
     pdvi_scope_results(scope, pdvi_execute(scope, &request), xs + count, backward->output_count);
-    question q = {xs + count, backward->upstreams, backward->output_count, xs, count};
+    question q = {xs + count, backward->upstreams, backward->output_count, xs, count, false};
     if (!pdv_scope_error(scope)) error = differentiate(scope, &q, backward->gradients);
   }
   pdv_scope_fail(scope, error);

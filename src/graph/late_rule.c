@@ -4,15 +4,17 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "custom_device/pack.h"
 #include "graph/body.h"
 #include "graph/tape.h"
+#include "ops/shapes.h"
 #include "runtime/executor.h"
 
 enum { OWN_ATTRS = 2 };
 
-/* The attribute `_layout` has the counts, and then a bit for each wanted input. Inputs beyond those
- * bits are wanted if they are floats. */
+/* The first names the op. The second has its counts, and then a bit for each wanted input. Inputs
+ * beyond those bits are wanted if they are floats. */
 enum { INPUT_COUNT, OUTPUT_COUNT, FIRST_MASK, MASKED_INPUTS = 64 * (PDV_MAX_RANK - FIRST_MASK) };
 
 static bool has_gradient(const pdv_attr *layout, int index, const pdv_tensor *input) {
@@ -47,6 +49,27 @@ static pdv_error *check_dtypes(pdv_call *call) {
   return pdv_error_new(PDV_INVALID_ARGUMENT, "only pdv_gradients can make this op");
 }
 
+pdv_error *pdvi_check_gradient_dtype(const pdv_backward *backward, int index) {
+  pdv_dtype given = backward->gradients[index]->array.dtype;
+  pdv_dtype wanted = backward->inputs[index]->array.dtype;
+  if (given == wanted) return NULL;
+  return pdv_error_new(PDV_INTERNAL, "the gradient rule of %s gave a %s for input %d, a %s",
+                       backward->op, pdv_dtype_name(given), index, pdv_dtype_name(wanted));
+}
+
+static pdv_error *check_gradient(const pdv_backward *backward, int index) {
+  pdv_array input;
+  pdv_array gradient;
+  pdv_error *error = pdvi_check_gradient_dtype(backward, index);
+  if (!error) error = pdv_tensor_shape(backward->inputs[index], &input.rank, input.dims);
+  if (!error) error = pdv_tensor_shape(backward->gradients[index], &gradient.rank, gradient.dims);
+  if (error || pdvi_has_shape(&gradient, input.rank, input.dims)) return error;
+  return pdv_error_new(PDV_INTERNAL,
+                       "the gradient rule of %s gave shape %s for input %d, of shape %s",
+                       backward->op, pdvi_format_shape(gradient.rank, gradient.dims).text, index,
+                       pdvi_format_shape(input.rank, input.dims).text);
+}
+
 static pdv_error *run_rule(pdv_scope *scope, const pdvi_body *body, const pdvi_request *request) {
   (void)body;
   const pdv_attr *own = &request->attrs[request->attr_count - OWN_ATTRS];
@@ -76,6 +99,7 @@ static pdv_error *run_rule(pdv_scope *scope, const pdvi_body *body, const pdvi_r
   if (!error) op->def.gradient(scope, &backward);
   for (int i = 0, count = 0; !error && i < inputs; i++) {
     if (!is_wanted[i]) continue;
+    if (gradients[i] && !pdv_scope_error(scope)) error = check_gradient(&backward, i);
     pdv_tensor *gradient = gradients[i] ? gradients[i] : pdvi_zeros_like(scope, tensors[i]);
     request->outputs[count++] = pdv_tensor_retain(gradient);
   }
@@ -90,10 +114,21 @@ static pdv_error *perform(pdv_scope *scope, const pdvi_request *given) {
   pdvi_callback callback = {0};
   pdv_error *error = pdvi_scope_check(scope);
   if (!error) error = pdvi_body_attach(scope, run_rule, &request, &callback);
-  if (!error) error = pdvi_offer(scope->recorder, scope, &request, pdvi_body_perform);
+  if (!error)
+    error = pdvi_tape_sees_inside(scope, false)
+                ? pdvi_body_run_here(scope, &request)
+                : pdvi_offer(scope->recorder, scope, &request, pdvi_body_perform);
   pdvi_body_detach(&callback);
   if (error && pdvi_op_is_stateful(given->op)) pdvi_scope_fail_replica(scope, error);
   return error;
+}
+
+/* The op that it stands for may be one of these, whose attributes need other names. */
+static pdv_attr own_attr(const char *name, int position, pdv_attr_type type) {
+  pdv_attr attr = {.name = {'_', (char)('0' + position / 10), (char)('0' + position % 10), '_'},
+                   .type = type};
+  memcpy(attr.name + 4, name, strlen(name));
+  return attr;
 }
 
 void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backward *backward) {
@@ -109,10 +144,14 @@ void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backwar
   pdv_tensor **tensors = (pdv_tensor **)((char *)attrs + attr_bytes);
   pdv_tensor **gradients = tensors + inputs + 2 * outputs;
   pdv_attr *own = attrs + backward->attr_count;
-  memcpy(attrs, backward->attrs, (size_t)backward->attr_count * sizeof *attrs);
-  own[0] = (pdv_attr){"_op", PDV_ATTR_TEXT, .count = 0};
+  if (backward->attr_count)
+    memcpy(attrs, backward->attrs, (size_t)backward->attr_count * sizeof *attrs);
+  own[0] = own_attr("op", backward->attr_count, PDV_ATTR_TEXT);
   memcpy(own[0].text, op->def.name, strnlen(op->def.name, sizeof own[0].text));
-  own[1] = (pdv_attr){"_layout", PDV_ATTR_INTS, PDV_MAX_RANK, .ints = {inputs, outputs}};
+  own[1] = own_attr("layout", backward->attr_count + 1, PDV_ATTR_INTS);
+  own[1].count = PDV_MAX_RANK;
+  own[1].ints[INPUT_COUNT] = inputs;
+  own[1].ints[OUTPUT_COUNT] = outputs;
   int count = 0;
   for (int i = 0; i < inputs; i++) {
     tensors[i] = backward->inputs[i];
@@ -132,6 +171,10 @@ void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backwar
   pdvi_bytes_free(attrs);
 }
 
+static void rerun_rule(pdv_scope *scope, const pdv_backward *backward) {
+  pdvi_tape_rerun(scope, backward, backward->inputs);
+}
+
 pdv_error *pdvi_late_rules_register(pdv_context *context) {
   pdv_op_def op = {.name = "backward",
                    .summary = "Runs a gradient rule that reads shapes; pdv_gradients makes it",
@@ -139,8 +182,9 @@ pdv_error *pdvi_late_rules_register(pdv_context *context) {
                    .min_inputs = 1,
                    .max_inputs = PDV_MAX_INPUTS,
                    .output_count = PDV_ANY_COUNT,
-                   .flags = PDV_OP_IMPORTS,
-                   .dtype_rule = check_dtypes};
+                   .flags = PDV_OP_IMPORTS | PDV_OP_GRADIENT_READS_SHAPES,
+                   .dtype_rule = check_dtypes,
+                   .gradient = rerun_rule};
   pdv_error *error = pdvi_op_define_performed(context, op, PDVI_RUNS_OPS, perform);
   op.name = "joint_backward";
   op.summary = "The same as backward, for a rule that may meet the other replicas";

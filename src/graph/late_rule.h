@@ -12,4 +12,7 @@ pdv_error *pdvi_late_rules_register(pdv_context *context);
 /* Has the effect of the op's rule. */
 void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backward *backward);
 
+/* For a gradient that any rule has given. */
+pdv_error *pdvi_check_gradient_dtype(const pdv_backward *backward, int index);
+
 #endif

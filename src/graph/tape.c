@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "ops/gradients.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
 
@@ -18,19 +19,41 @@ int pdvi_tape_find(const pdvi_tape *tape, const pdv_tensor *handle) {
   return value;
 }
 
+static bool passes_values_on(const pdvi_request *request) {
+  const pdvi_op *op = request->op;
+  if (request->output_count <= 0) return op && strcmp(op->def.name, "send") == 0;
+  return !op || (op->role != PDVI_MAKES_VARIABLE && op->def.gradient != pdvi_no_gradient);
+}
+
 static bool is_of_interest(const pdvi_tape *tape, const pdvi_request *request) {
   if (!tape->recording.graph || !request->inputs || request->input_count > PDV_MAX_INPUTS ||
-      request->output_count <= 0 || (request->op && request->op->role == PDVI_MAKES_VARIABLE))
+      !passes_values_on(request))
     return false;
   for (int i = 0; i < request->input_count; i++)
     if (is_followed(tape, pdvi_recording_latest(&tape->recording, request->inputs[i]))) return true;
   return false;
 }
 
-/* Its rule runs where it did. */
+/* Unpacking a part again gives the same handle, which must stay one value. */
+static bool is_unpacked_again(const pdvi_tape *tape, const pdvi_request *request) {
+  if (!request->op || request->op->role != PDVI_UNPACKS) return false;
+  int value = pdvi_recording_latest(&tape->recording, request->outputs[0]);
+  const pdvi_node *node = value == PDVI_NONE ? NULL : pdvi_producer(tape->recording.graph, value);
+  return node && node->op == request->op && node->attrs[0].i == request->attrs[0].i &&
+         tape->recording.handles[node->inputs[0]] == request->inputs[0];
+}
+
+/* An op's rule runs where it did. A function may return an input, which can be anywhere. */
+static pdv_device *place_of(const pdvi_tape *tape, const pdv_scope *scope,
+                            const pdvi_request *request) {
+  if (tape->recording.base.is_symbolic || !request->output_count ||
+      (scope->device && request->op && request->op->role == PDVI_RUNS_OPS))
+    return scope->device;
+  return request->outputs[0]->device;
+}
+
 static pdv_error *note(pdvi_tape *tape, const pdv_scope *scope, const pdvi_request *request) {
-  pdv_device *device =
-      tape->recording.base.is_symbolic ? scope->device : request->outputs[0]->device;
+  if (is_unpacked_again(tape, request)) return NULL;
   pdvi_request noted = *request;
   if (!request->op) {
     pdvi_arena *arena = &tape->recording.graph->arena;
@@ -39,7 +62,7 @@ static pdv_error *note(pdvi_tape *tape, const pdv_scope *scope, const pdvi_reque
       return pdvi_out_of_memory();
     noted.op = stand_in;
   }
-  return pdvi_recording_add_op(&tape->recording, &noted, device);
+  return pdvi_recording_add_op(&tape->recording, &noted, place_of(tape, scope, request));
 }
 
 /* The value is lent by the tape. */
@@ -89,6 +112,18 @@ static bool can_repeat(const pdvi_op *op) {
          strcmp(name, "recv") != 0 && strcmp(name, "join") != 0;
 }
 
+/* An op that runs others is noted whole, so those are kept from the tape. */
+static pdv_error *pass_on(pdvi_recorder *self, pdv_scope *scope, const pdvi_request *request,
+                          pdvi_perform_fn *perform) {
+  if (!request->op || request->op->role != PDVI_RUNS_OPS)
+    return pdvi_offer(self->below, scope, request, perform);
+  pdvi_recorder *top = scope->recorder;
+  scope->recorder = self->below;
+  pdv_error *error = pdvi_offer(self->below, scope, request, perform);
+  scope->recorder = top;
+  return error;
+}
+
 static pdv_error *record(pdvi_recorder *self, pdv_scope *scope, const pdvi_request *request,
                          pdvi_perform_fn *perform) {
   pdvi_tape *tape = (pdvi_tape *)self;
@@ -97,14 +132,14 @@ static pdv_error *record(pdvi_recorder *self, pdv_scope *scope, const pdvi_reque
         PDV_UNIMPLEMENTED, -1,
         "the gradient of a cond or while runs it again, which would repeat %s", request->name);
   if (pdv_scope_error(scope) || !is_of_interest(tape, request))
-    return pdvi_offer(self->below, scope, request, perform);
+    return pass_on(self, scope, request, perform);
   pdvi_request noted = *request;
   pdv_tensor **inputs =
       pdvi_bytes_new(scope->runner->records, (size_t)request->input_count * sizeof *inputs);
   noted.inputs = inputs;
   pdv_error *unnoted = inputs ? snapshot(tape, scope, request, inputs) : pdvi_out_of_memory();
   /* The op goes ahead even so, since the other replicas may be waiting in it. */
-  pdv_error *error = pdvi_offer(self->below, scope, request, perform);
+  pdv_error *error = pass_on(self, scope, request, perform);
   if (!error && !unnoted) unnoted = note(tape, scope, &noted);
   if (!error && unnoted) pdvi_tensors_release(request->outputs, request->output_count);
   pdvi_bytes_free(inputs);
@@ -133,6 +168,10 @@ bool pdvi_tape_sees_inside(const pdv_scope *scope, bool is_call) {
 static pdvi_tape *own_tape(pdv_scope *scope) {
   pdvi_tape *tape = pdvi_tape_of(scope);
   if (tape && tape->owner == scope) return tape;
+  /* Those that a nested scope has ended would pile up. */
+  while (scope->recorder && scope->recorder->record == record &&
+         !((pdvi_recording *)scope->recorder)->graph)
+    pdvi_scope_set_recorder(scope, pdvi_recorder_retain(scope->recorder->below));
   if (!(tape = pdvi_bytes_new(scope->runner->records, sizeof *tape))) return NULL;
   pdvi_recorder base = {.is_symbolic = pdvi_scope_is_symbolic(scope),
                         .below = scope->recorder,

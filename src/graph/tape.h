@@ -12,7 +12,7 @@
 typedef struct pdvi_tape {
   pdvi_recording recording;
   const pdv_scope *owner; /* only ever compared */
-  bool is_rerun;          /* of a `cond` or `while`, on one replica */
+  bool is_rerun;          /* of a `cond`, a `while` or a late rule, on one replica */
 } pdvi_tape;
 
 /* The scope's newest that has not ended, or NULL. */
