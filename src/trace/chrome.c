@@ -153,6 +153,17 @@ static pdv_code code_of(int failure) {
   return is_full ? PDV_RESOURCE_EXHAUSTED : PDV_FAILED_PRECONDITION;
 }
 
+static pdv_error *error_of(int failure, const char *path) {
+  if (!failure) return NULL;
+  char reason[128];
+  return pdv_error_new(code_of(failure), "cannot write the trace to \"%s\": %s", path,
+                       strerror_r(failure, reason, sizeof reason));
+}
+
+pdv_error *pdv_trace_check_path(const char *path) {
+  return path ? error_of(pdvi_file_try(path), path) : pdvi_null_argument(__func__, "path");
+}
+
 pdv_error *pdv_trace_write(const pdv_trace *trace, const char *path) {
   pdv_error *error = pdvi_trace_check_stopped(__func__, trace, path, "path");
   if (error) return error;
@@ -163,8 +174,5 @@ pdv_error *pdv_trace_write(const pdv_trace *trace, const char *path) {
     failure = pdvi_file_close(&out.file, out.failure);
   }
   pdvi_string_discard(&out.text);
-  if (!failure) return NULL;
-  char reason[128];
-  return pdv_error_new(code_of(failure), "cannot write the trace to \"%s\": %s", path,
-                       strerror_r(failure, reason, sizeof reason));
+  return error_of(failure, path);
 }

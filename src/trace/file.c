@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -45,7 +46,7 @@ int pdvi_file_open(pdvi_file *file, const char *path) {
   return open_draft(file, old.st_mode & DEFFILEMODE);
 }
 
-int pdvi_file_write(pdvi_file *file, const char *bytes, size_t count) {
+static int write_all(const pdvi_file *file, const char *bytes, size_t count) {
   for (size_t done = 0; done < count;) {
     ssize_t written = write(file->descriptor, bytes + done, count - done);
     if (written < 0 && errno != EINTR) return errno;
@@ -54,11 +55,36 @@ int pdvi_file_write(pdvi_file *file, const char *bytes, size_t count) {
   return 0;
 }
 
+/* A pipe whose reader has gone must give an error, and not a signal that ends the process. */
+int pdvi_file_write(pdvi_file *file, const char *bytes, size_t count) {
+  sigset_t pipe_signal;
+  sigset_t before;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+  int failure = write_all(file, bytes, count);
+  if (failure == EPIPE) sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return failure;
+}
+
 int pdvi_file_close(pdvi_file *file, int failure) {
   bool is_draft = file->draft[0];
   if (!failure && is_draft && fsync(file->descriptor)) failure = errno;
   if (close(file->descriptor) && !failure) failure = errno;
   if (!failure && is_draft && rename(file->draft, file->target)) failure = errno;
   if (failure && is_draft) unlink(file->draft);
+  return failure;
+}
+
+int pdvi_file_try(const char *path) {
+  /* Its reader would take the close for the end. */
+  struct stat status;
+  if (!stat(path, &status) && S_ISFIFO(status.st_mode)) return 0;
+  pdvi_file file;
+  int failure = pdvi_file_open(&file, path);
+  if (failure) return failure;
+  if (write(file.descriptor, "", 0) < 0) failure = errno;
+  pdvi_file_close(&file, ECANCELED);
   return failure;
 }

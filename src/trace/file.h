@@ -18,4 +18,7 @@ int pdvi_file_write(pdvi_file *file, const char *bytes, size_t count);
 /* Ends a file that opened. With a `failure`, which it returns, the path is left as it was. */
 int pdvi_file_close(pdvi_file *file, int failure);
 
+/* Whether a file could be opened there and would take bytes. */
+int pdvi_file_try(const char *path);
+
 #endif

@@ -69,6 +69,32 @@ static pdv_error *create_everything(void) {
 
 TEST(creation_fails_cleanly) { sweep(create_everything, NULL); }
 
+static pdv_error *trace_a_function(void) {
+  pdv_trace *trace = NULL;
+  pdv_program_list *programs = NULL;
+  char *summary = NULL;
+  pdv_error *error = pdv_trace_start(rig.context, NULL, &trace);
+  if (error) return error;
+  pdv_scope *r = pdv_function_begin(rig.context, "f");
+  pdv_tensor *x = pdv_neg(r, pdv_parameter(r, PDV_FLOAT32));
+  if (!(error = pdv_function_end(r, &x, 1))) {
+    error = pdvi_error_first(use_once(rig.parallel), pdv_programs_list(rig.context, &programs));
+    error = pdvi_error_first(error, pdv_function_remove(rig.context, "f"));
+  }
+  pdv_trace_stop(trace);
+  if (!error) error = pdv_trace_summary(trace, &summary);
+  if (!error) error = pdv_trace_write(trace, "/dev/null");
+  pdv_text_free(summary);
+  pdv_programs_free(programs);
+  pdv_trace_free(trace);
+  return error;
+}
+
+TEST(tracing_fails_cleanly) {
+  open_parallel(2);
+  sweep(trace_a_function, NULL);
+}
+
 static pdv_device *device;
 static pdv_executor *executor;
 static latch loans;

@@ -55,6 +55,11 @@ test_bench_prints_a_row_for_each_workload() {
   holds 'all(.peer == "pardev" and .us > 0) and (last.data | IN("real", "synthetic"))'
 }
 
+test_bench_says_when_it_traces() {
+  run 0 pardev bench --json --traced op-fanout-sync
+  holds '.[0] | .traced and .us > 0'
+}
+
 # Seven elements make uneven shares on three replicas. A wrong result in a buffer is a failure.
 test_bench_runs_each_collective_on_any_devices() {
   local names=({reducescatter,allgather,broadcast,alltoall,send-recv}-28 barrier

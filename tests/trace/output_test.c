@@ -109,6 +109,26 @@ TEST(a_path_that_cannot_be_written_is_named_and_loses_nothing) {
   EXPECT_EVENTS(json_of(trace), "'name':'neg'", 2000);
 }
 
+TEST(a_path_can_be_checked_without_touching_it) {
+  json_t *old = json_of(stopped_trace(1));
+  EXPECT_OK(pdv_trace_check_path(path_of("trace.json")));
+  EXPECT_OK(pdv_trace_check_path(path_of("new.json")));
+  EXPECT_ERROR(pdv_trace_check_path(path_of("missing/a")), PDV_NOT_FOUND, "missing/a");
+  EXPECT_ERROR(pdv_trace_check_path("/dev/full"), PDV_RESOURCE_EXHAUSTED, "/dev/full");
+  EXPECT_ERROR(pdv_trace_check_path(NULL), PDV_INVALID_ARGUMENT, "path is NULL");
+  assert_true(json_equal(read_trace(path_of("trace.json")), old));
+  assert_int_equal(files_in_folder(), 1);
+}
+
+TEST(a_pipe_whose_reader_has_gone_is_an_error_and_no_signal) {
+  int ends[2];
+  assert_int_equal(pipe(ends), 0);
+  close(ends[0]);
+  pdv_error *error = pdv_trace_write(stopped_trace(1), text_from("/dev/fd/%d", ends[1]));
+  close(ends[1]);
+  EXPECT_ERROR(error, PDV_FAILED_PRECONDITION, "Broken pipe");
+}
+
 TEST(a_write_that_fails_halfway_leaves_the_old_file) {
   pdv_trace *trace = stopped_trace(2000);
   const char *path = path_of("trace.json");

@@ -64,6 +64,7 @@ typedef struct options {
   const char *devices;
   const char *data;
   int64_t cpus;
+  bool traced;
   bool json;
 } options;
 
@@ -91,21 +92,33 @@ static bool has_simulated_component(const pdv_device *parallel) {
   return false;
 }
 
-static void print_row(const char *name, double us, const bench *b, bool is_simulated, bool json) {
+static void print_row(const char *name, double us, const bench *b, bool is_simulated,
+                      const options *o) {
   double gb_per_s = b->bytes_moved / us / 1e3;
-  if (json) {
-    print_json(json_pack("{ss ss sf ss* so* so*}", "peer", "pardev", "workload", name, "us", us,
-                         "data", b->data_used, "gb_per_s",
-                         gb_per_s > 0 ? json_real(gb_per_s) : NULL, "simulated",
-                         is_simulated ? json_true() : NULL));
+  if (o->json) {
+    print_json(json_pack(
+        "{ss ss sf ss* so* so* so*}", "peer", "pardev", "workload", name, "us", us, "data",
+        b->data_used, "gb_per_s", gb_per_s > 0 ? json_real(gb_per_s) : NULL, "simulated",
+        is_simulated ? json_true() : NULL, "traced", o->traced ? json_true() : NULL));
   } else {
     printf("%-26s %12.3f us", name, us);
     if (gb_per_s > 0) printf("  %.4g GB/s", gb_per_s);
     if (b->data_used) printf("  on %s data", b->data_used);
     if (is_simulated) printf("  (simulated)");
+    if (o->traced) printf("  (traced)");
     putchar('\n');
   }
   check_output();
+}
+
+/* With room for every event, since one that is dropped costs less. */
+static double measure_traced(workload_fn *measure, bench *b) {
+  pdv_trace *trace = NULL;
+  check(pdv_trace_start(b->context, &(pdv_trace_options){sizeof(pdv_trace_options), SIZE_MAX},
+                        &trace));
+  double us = measure(b);
+  pdv_trace_free(trace);
+  return us;
 }
 
 static void run_workload(const char *name, const options *o) {
@@ -114,11 +127,11 @@ static void run_workload(const char *name, const options *o) {
   check(pdv_parallel_create(b.context, devices, NULL, &b.parallel));
   b.scope = pdv_scope_open(b.parallel);
   workload_fn *measure = find_workload(name, &b.bytes);
-  double us = measure(&b);
+  double us = o->traced ? measure_traced(measure, &b) : measure(&b);
   bool is_simulated = has_simulated_component(b.parallel);
   check(pdv_scope_close(b.scope));
   check(pdv_context_close(b.context));
-  print_row(name, us, &b, is_simulated, o->json);
+  print_row(name, us, &b, is_simulated, o);
 }
 
 int bench_command(int argc, char **argv) {
@@ -127,6 +140,7 @@ int bench_command(int argc, char **argv) {
       {"--devices", "LIST", "the replicas (default: two CPUs)", .text = &o.devices},
       cpus_flag(&o.cpus),
       {"--data", "DIR", "train-step's IDX files (default: Debian's, or made up)", .text = &o.data},
+      {"--traced", NULL, "time each workload with a trace open", .on = &o.traced},
       {"--json", NULL, "print a line of JSON for each workload", .on = &o.json},
       {0},
   };
