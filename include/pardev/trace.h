@@ -15,10 +15,10 @@ PDV_BEGIN_DECLS
 
 /* One tensor of a program. Its size and device are known only when the program runs. */
 typedef struct pdv_planned_buffer {
-  const char *op;   /* that makes it; "feed" or "capture" for one that is given */
+  const char *op;   /* that makes it; "input" for one that is fed or captured */
   const char *node; /* "" if it has no name */
   int slot;         /* buffers whose lives do not overlap share one; -1 if nothing uses it */
-  int first_step;   /* -1 if it is given */
+  int first_step;   /* -1 for an input */
   int last_step;    /* the program's step_count if it lasts to the end */
   int partition;
   int reuses;    /* the buffer that it overwrites if their sizes and dtypes agree, or -1 */

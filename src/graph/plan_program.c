@@ -39,7 +39,7 @@ static void add_buffer(lister *list, pdv_planned_buffer buffer) {
 
 static void add_given(lister *list, const pdvi_node *node) {
   add_buffer(list,
-             (pdv_planned_buffer){.op = node->tensor && !node->op ? "capture" : "feed",
+             (pdv_planned_buffer){.op = "input",
                                   .node = pdvi_program_keep_text(list->program, name_of(node)),
                                   .slot = list->count,
                                   .first_step = PDVI_NONE,

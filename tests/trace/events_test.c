@@ -45,7 +45,7 @@ TEST_IN_BOTH_MODES(a_function_encloses_its_ops_and_grouped_calls_go_by_their_kin
   EXPECT_TENSOR(call(s, "step", LIST(floats(s, "{1|2|3}"))), "{-12|-12|-12}");
   EXPECT_OK(pdv_context_wait(rig.context, NULL));
   json_t *json = json_of(trace);
-  expect_on_each_replica(json, 3, "'name':'step','cat':'program','parent':'','program':3", 1);
+  expect_on_each_replica(json, 3, "'name':'step','cat':'program','parent':''", 1);
   expect_on_each_replica(json, 3, "'name':'inner','parent':'step','program':1", 1);
   expect_on_each_replica(json, 3, "'name':'neg','parent':'inner'", 1);
   expect_on_each_replica(json, 3, "'name':'allreduce','parent':'step','bytes':8", 1);

@@ -1,6 +1,4 @@
 /* The registry of programs, and which of them a trace reports. */
-#include "runtime/context.h"
-#include "trace/program.h"
 #include "trace/traces.h"
 
 /* "name#id" for each. */
@@ -47,16 +45,28 @@ TEST(programs_come_and_go_with_no_trace) {
   assert_string_equal(alive(), "");
 }
 
+/* Each signature of a session has a plan, and all go by the session's name. */
 TEST(two_programs_of_one_name_are_dropped_separately) {
-  open_context(1);
-  add("A");
-  pdvi_program *twin = pdvi_program_new("session", "A", 0, 0);
-  pdvi_program_enter(twin, rig.context->tracer);
-  assert_string_equal(alive(), "A#1 A#2");
-  drop("A");
-  assert_string_equal(alive(), "A#2");
-  pdvi_program_retire(twin);
+  pdv_scope *s = open_cpus(1);
+  pdv_session session = 0;
+  pdv_session_options options = {.size = sizeof options, .cached_signatures = 1};
+  pdv_node nodes[] = {NODE("x", "constant", .tensor = floats(s, "1")),
+                      NODE("y", "neg", TAKES("x"))};
+  EXPECT_OK(pdv_session_create(rig.context, &options, &session));
+  EXPECT_OK(pdv_session_extend(rig.context, session, 0, nodes, 2));
+  pdv_signature first = {sizeof first, .fetches = &nodes[0].name, .fetch_count = 1};
+  pdv_signature second = {sizeof second, .fetches = &nodes[1].name, .fetch_count = 1};
+  int64_t callable = 0;
+  pdv_trace *trace = start_trace();
+  EXPECT_OK(pdv_callable_create(rig.context, session, &first, &callable));
+  EXPECT_OK(pdv_session_run(s, session, &second, NULL, &(pdv_tensor *){NULL}, NULL));
+  assert_string_equal(alive(), "1#1 1#2");
+  EXPECT_OK(pdv_callable_release(rig.context, session, callable));
+  assert_string_equal(alive(), "1#2");
+  EXPECT_OK(pdv_session_close(rig.context, session));
   assert_string_equal(alive(), "");
+  assert_string_equal(info_of(trace).programs.programs[1]->kind, "session");
+  EXPECT_EVENTS(json_of(trace), "'cat':'program','program':2", 1);
 }
 
 TEST(a_trace_reports_programs_that_never_ran) {
@@ -132,8 +142,8 @@ TEST(a_buffer_plan_has_lives_slots_reuse_and_fusion) {
   assert_int_equal(program->step_count, 4);
   assert_int_equal(program->slot_count, 4);
   assert_int_equal(program->partition_count, 1);
-  assert_string_equal(buffers_of(program), "feed() 0 -1..4\n"
-                                           "capture() 1 -1..4\n"
+  assert_string_equal(buffers_of(program), "input() 0 -1..4\n"
+                                           "input() 1 -1..4\n"
                                            "matmul() 3 0..1\n"
                                            "relu() 3 1..2 over 2 fused\n"
                                            "neg() 3 2..3 over 3\n"
@@ -151,7 +161,7 @@ TEST(a_partitioned_plan_is_a_program_of_its_own) {
   assert_string_equal(alive(), "f#1 f#2");
   const pdv_program *program = newest_program();
   assert_int_equal(program->partition_count, 2);
-  EXPECT_CONTAINS(buffers_of(program), "feed(x) 0 -1..4\nneg(far) 2 0..1 in 1\nrecv() ");
+  EXPECT_CONTAINS(buffers_of(program), "input(x) 0 -1..4\nneg(far) 2 0..1 in 1\nrecv() ");
   drop("f");
   assert_string_equal(alive(), "");
 }
