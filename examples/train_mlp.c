@@ -2,8 +2,8 @@
  * and takes a share of each batch; the replicas add up their gradients and all make the same
  * update.
  *
- * The network and its backward pass, in support/mlp.c, are ordinary single-device code. What makes
- * them parallel is all here: the device in main(), and a shard and an allreduce in train_step(). */
+ * The network, in support/mlp.c, is ordinary single-device code. What makes it parallel is all
+ * here: the device in main(), and a shard and the mean of the gradients in train_step(). */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -19,7 +19,8 @@
 #include "support/mlp.h"
 #include "support/progress.h"
 
-enum { MODE_EAGER, MODE_ASYNC, MODE_RUN };
+enum { MODE_EAGER, MODE_ASYNC, MODE_RUN, MODE_FUNCTION };
+enum { PIXELS, LABELS, LEARNING_RATE, STEP, STEP_INPUTS };
 enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, TEST_BATCH = 500, WARM_UP_STEPS = 3 };
 
 #define FIRST_LEARNING_RATE 1.5e-3
@@ -46,38 +47,40 @@ typedef struct trainer {
 
   device_costs warm_costs; /* of the steps after the first few */
 
-  /* The step in hand. */
-  int64_t step; /* counts from 1 */
-  double learning_rate;
-  examples batch; /* on the host */
+  int64_t step;                    /* counts from 1 */
+  pdv_tensor *inputs[STEP_INPUTS]; /* of the step in hand, on the host */
 } trainer;
 
 /* One step, for every mode. Given a scope on the parallel device, each op fans out to all replicas.
- * Given one replica's scope, each op takes that replica's part of its inputs. No op needs a check:
- * after a failure the rest are skipped, and whoever closes the scope gets the error. */
+ * Given one replica's scope, each op takes that replica's part of its inputs. Given a function's,
+ * each is recorded. No op needs a check: after a failure the rest are skipped, and whoever closes
+ * the scope gets the error. */
 static void train_step(pdv_scope *s, void *arg) {
   const trainer *t = arg;
-  pdv_tensor *images = mlp_images(s, pdv_shard(s, t->batch.pixels));
-  pdv_tensor *labels = pdv_shard(s, t->batch.labels);
+  pdv_tensor *images = mlp_images(s, pdv_shard(s, t->inputs[PIXELS]));
+  pdv_tensor *labels = pdv_shard(s, t->inputs[LABELS]);
 
-  /* Each replica divides by the rows of the whole batch. The sum over replicas is then the batch's
-   * mean, even where shards differ in size or are empty. */
-  pdv_tensor *scale = pdv_scalar(s, PDV_FLOAT32, 1 / (double)t->batch.count);
-  pdv_tensor *own[MLP_RESULTS];
-  mlp_gradients(s, &t->model, images, labels, scale, own);
+  pdv_watch(s, t->model.parameters, MLP_PARAMETERS);
+  pdv_tensor *losses = mlp_losses(s, &t->model, images, labels);
 
-  /* One allreduce takes all the gradients and the loss, so the replicas meet once a step. It gives
-   * each of them the same bits, so their weights never drift apart. */
-  pdv_collective allreduce = {
-      .size = sizeof allreduce, .kind = PDV_ALLREDUCE, .reduction = PDV_SUM};
-  pdv_tensor *sums[MLP_RESULTS];
-  pdv_collect(s, &allreduce, own, MLP_RESULTS, sums);
+  /* The mean is over the whole batch, even where shards differ in size or are empty. Each replica
+   * gets the same bits, so their weights never drift apart. */
+  pdv_tensor *gradients[MLP_PARAMETERS];
+  pdv_tensor *loss = pdv_mean_gradients(s, losses, t->model.parameters, MLP_PARAMETERS, gradients);
 
-  pdv_tensor *learning_rate = pdv_scalar(s, PDV_FLOAT32, t->learning_rate);
-  pdv_tensor *step = pdv_scalar(s, PDV_INT64, (double)t->step);
-  for (int i = 0; i < MLP_PARAMETERS; i++)
-    mlp_update(s, &t->model, i, sums[i], learning_rate, step);
-  pdv_assign(s, t->loss, sums[MLP_LOSS]);
+  pdv_tensor *learning_rate = pdv_replicate(s, t->inputs[LEARNING_RATE]);
+  mlp_update(s, &t->model, gradients, learning_rate, pdv_replicate(s, t->inputs[STEP]));
+  pdv_assign(s, t->loss, loss);
+}
+
+/* What changes from step to step is a parameter. The function captures the model's variables, and
+ * knows no shapes, so it serves an epoch's short last batch too. */
+static void record_step(pdv_context *context, trainer *t) {
+  const pdv_dtype dtypes[STEP_INPUTS] = {PDV_UINT8, PDV_UINT8, PDV_FLOAT32, PDV_INT64};
+  pdv_scope *s = pdv_function_begin(context, "train_step");
+  for (int i = 0; i < STEP_INPUTS; i++) t->inputs[i] = pdv_parameter(s, dtypes[i]);
+  train_step(s, t);
+  check(pdv_function_end(s, NULL, 0));
 }
 
 static void run_step(trainer *t, int mode) {
@@ -86,10 +89,14 @@ static void run_step(trainer *t, int mode) {
     check(pdv_parallel_run(t->parallel, train_step, t, NULL));
     return;
   }
-  /* Op by op. Without an executor each op waits for all replicas; with one it is only queued. */
+  /* A function is one op. Without an executor each op waits for all replicas; with one it is only
+   * queued. */
   pdv_scope *s = pdv_scope_open(t->parallel);
   pdv_scope_set_executor(s, t->executor);
-  train_step(s, t);
+  if (mode == MODE_FUNCTION)
+    pdv_invoke(s, "train_step", t->inputs, STEP_INPUTS, NULL, 0);
+  else
+    train_step(s, t);
   /* Queuing further ahead would work too, but the memory in use would then depend on timing.
    * A flush waits for the replicas' threads, and not for their GPUs. */
   if (t->executor) check(pdv_executor_flush(t->executor, NULL));
@@ -127,9 +134,12 @@ static void train(trainer *t, dataset *set, const options *o) {
   for (int64_t done = 0; done < steps; done++) {
     if (done % epoch_steps == 0) dataset_shuffle(set, (uint64_t)o->seed, done / epoch_steps);
     pdv_scope *host = pdv_scope_open(t->host);
-    t->batch = dataset_batch(host, set, o->batch, done % epoch_steps);
-    t->learning_rate = learning_rate_at(done, decay_steps);
+    examples batch = dataset_batch(host, set, o->batch, done % epoch_steps);
     t->step = done + 1;
+    t->inputs[PIXELS] = batch.pixels;
+    t->inputs[LABELS] = batch.labels;
+    t->inputs[LEARNING_RATE] = pdv_scalar(host, PDV_FLOAT32, learning_rate_at(done, decay_steps));
+    t->inputs[STEP] = pdv_scalar(host, PDV_INT64, (double)t->step);
     device_costs before = costs_so_far(t->parallel);
     run_step(t, o->mode);
     if (t->step > WARM_UP_STEPS) add_costs_since(t->parallel, before, &t->warm_costs);
@@ -186,12 +196,13 @@ static options parse_options(int argc, char **argv) {
                .epochs = NOT_GIVEN,
                .steps = NOT_GIVEN,
                .batch = 128,
-               .mode = MODE_RUN};
+               .mode = MODE_FUNCTION};
   const flag flags[] = {
       {"--devices", "LIST", "the replicas, as CPU:0,CPU:1 (default: all CPUs, two at least)",
        .text = &o.devices},
       cpus_flag(&o.cpus),
-      {"--mode", "eager|async|run", "how a step is run (default run)", .choice = &o.mode},
+      {"--mode", "eager|async|run|function", "how a step is run (default function)",
+       .choice = &o.mode},
       {"--epochs", "N", "passes over the data (default 12)", .number = &o.epochs, .min = 1,
        .max = INT32_MAX},
       {"--steps", "N", "stop at this step, with the same learning rates", .number = &o.steps,
@@ -228,6 +239,7 @@ int main(int argc, char **argv) {
   t.model = mlp_create(s, (uint64_t)o.seed);
   t.loss = pdv_variable(s, pdv_scalar(s, PDV_FLOAT32, NAN));
   check(pdv_scope_error(s));
+  if (o.mode == MODE_FUNCTION) record_step(context, &t);
 
   double start = clock_seconds();
   train(&t, &train_set, &o);

@@ -1,4 +1,4 @@
-/* A perceptron of 784-256-128-100-10 units with ReLU, its gradients, and Adam. Nothing here knows
+/* A perceptron of 784-256-128-100-10 units with ReLU, and Adam. Nothing here knows
  * about replicas: it is the code that one would write for a single device. */
 #ifndef SUPPORT_MLP_H
 #define SUPPORT_MLP_H
@@ -7,9 +7,6 @@
 
 /* Parameters come in the order weight 0, bias 0, weight 1, and so on. */
 enum { MLP_LAYERS = 4, MLP_PARAMETERS = 2 * MLP_LAYERS };
-
-/* What a backward pass gives: a gradient for each parameter, and then the loss. */
-enum { MLP_LOSS = MLP_PARAMETERS, MLP_RESULTS };
 
 /* Variables, all of the scope that made them. */
 typedef struct mlp {
@@ -27,12 +24,11 @@ pdv_tensor *mlp_images(pdv_scope *s, pdv_tensor *pixels);
 /* The likeliest class of each image, as int64. */
 pdv_tensor *mlp_predict(pdv_scope *s, const mlp *model, pdv_tensor *images);
 
-/* The loss is `scale` times the sum of the images' cross-entropies. */
-void mlp_gradients(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels,
-                   pdv_tensor *scale, pdv_tensor *out_results[MLP_RESULTS]);
+/* One cross-entropy an image. */
+pdv_tensor *mlp_losses(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels);
 
-/* One step of Adam for one parameter; `step` counts from 1. */
-void mlp_update(pdv_scope *s, const mlp *model, int parameter, pdv_tensor *gradient,
+/* One step of Adam; `step` counts from 1. */
+void mlp_update(pdv_scope *s, const mlp *model, pdv_tensor *const gradients[MLP_PARAMETERS],
                 pdv_tensor *learning_rate, pdv_tensor *step);
 
 #endif

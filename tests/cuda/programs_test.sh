@@ -52,10 +52,13 @@ test_training_matches_the_cpus_and_a_warm_step_neither_waits_nor_allocates() {
 
 test_training_gives_the_same_bits_on_any_layout_and_in_any_mode() {
   skip_if_sanitized 'the plain build runs it'
-  run 0 simulated 3 train_mlp --devices "$three" --mode eager --steps 3 --json
+  run 0 simulated 3 train_mlp --devices "$three" --mode eager --steps 5 --json
   mv out spread
-  run 0 simulated --schedule=random 1 train_mlp --devices GPU:0,GPU:0,GPU:0 --steps 3 --json
-  holds '.[0].weights_hash == .[1].weights_hash' spread out
+  run 0 simulated --schedule=random 1 train_mlp --devices GPU:0,GPU:0,GPU:0 --mode run --steps 5 --json
+  mv out together
+  run 0 simulated 3 train_mlp --devices "$three" --mode function --steps 5 --json
+  holds '.[0] | .warm_allocations == 0 and .warm_host_waits == 0'
+  holds 'map(.weights_hash) | unique | length == 1' spread together out
 }
 
 test_the_example_with_its_own_kernel_counts_labels_and_names_a_bad_one() {

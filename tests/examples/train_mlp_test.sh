@@ -59,11 +59,11 @@ test_it_learns_fashion_mnist() {
 }
 
 test_modes_and_layouts_give_the_same_bits() {
-  for mode in eager async run; do train "$mode.json" --devices CPU:0-2 --steps 5 --mode "$mode"; done
+  for mode in eager async run function; do train "$mode.json" --devices CPU:0-2 --steps 5 --mode "$mode"; done
   local core
   core=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
   run 0 taskset -c "$core" train_mlp --json --data "$data" --devices CPU:0,CPU:0,CPU:0 --steps 5
-  holds 'length == 4 and (map([.weights_hash, .loss]) | unique | length == 1)' ./*.json out
+  holds 'length == 5 and (map([.weights_hash, .loss]) | unique | length == 1)' ./*.json out
   train other_seed --devices CPU:0-2 --steps 5 --seed 1
   holds '.[0].weights_hash != .[1].weights_hash' run.json other_seed
 }
@@ -114,7 +114,7 @@ test_a_terminal_gets_a_bar() {
 test_warm_steps_do_not_allocate() {
   skip_if_sanitized 'the sanitizer has replaced malloc'
   run 0 gcc -shared -fPIC -O2 "$root/tests/examples/count_allocations.c" -o counter.so
-  for mode in eager run; do
+  for mode in eager run function; do
     for steps in 30 300; do
       LD_PRELOAD=./counter.so train_mlp --data "$data" --cpus 2 --mode "$mode" --steps "$steps" \
         2>&1 >/dev/null | tail -n 1 >"after.$steps"
@@ -129,7 +129,7 @@ test_bad_flags_are_named() {
   refused 2 "not 'many'" train_mlp --steps many
   refused 2 "not '1.5'" train_mlp --epochs 1.5
   refused 2 "not '-1'" train_mlp --seed -1
-  refused 2 "--mode takes eager|async|run, not 'lazy'" train_mlp --mode lazy
+  refused 2 "--mode takes eager|async|run|function, not 'lazy'" train_mlp --mode lazy
   refused 2 --turbo train_mlp --turbo
   refused 1 TPU:3 train_mlp --data "$data" --devices CPU:0,TPU:3
   refused 1 nowhere/ train_mlp --data nowhere

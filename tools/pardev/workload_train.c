@@ -1,4 +1,4 @@
-/* Forward, backward, allreduce and Adam for train_mlp's model, in run mode. Every step takes the
+/* Forward, backward, allreduce and Adam for train_mlp's model, as a function. Every step takes the
  * same batch, which is on the replicas already. */
 #include <unistd.h>
 
@@ -12,31 +12,24 @@ enum { GLOBAL_BATCH = 128 };
 typedef struct stepper {
   pdv_device *parallel;
   mlp model;
-  pdv_tensor *images;
-  pdv_tensor *labels;
-  pdv_tensor *scale;
-  pdv_tensor *learning_rate;
-  int64_t step;
 } stepper;
 
-static void step_on_replica(pdv_scope *s, void *arg) {
-  const stepper *t = arg;
-  pdv_tensor *own[MLP_RESULTS];
-  pdv_tensor *sums[MLP_RESULTS];
-  mlp_gradients(s, &t->model, t->images, t->labels, t->scale, own);
-  pdv_collect(s, &(pdv_collective){.size = sizeof(pdv_collective)}, own, MLP_RESULTS, sums);
-  pdv_tensor *step = pdv_scalar(s, PDV_INT64, (double)t->step);
-  for (int i = 0; i < MLP_PARAMETERS; i++)
-    mlp_update(s, &t->model, i, sums[i], t->learning_rate, step);
+static void record_step(pdv_context *context, const mlp *model, pdv_tensor *images,
+                        pdv_tensor *labels, pdv_tensor *step) {
+  pdv_scope *s = pdv_function_begin(context, "step");
+  pdv_tensor *gradients[MLP_PARAMETERS];
+  pdv_watch(s, model->parameters, MLP_PARAMETERS);
+  pdv_mean_gradients(s, mlp_losses(s, model, images, labels), model->parameters, MLP_PARAMETERS,
+                     gradients);
+  pdv_assign_add(s, step, pdv_scalar(s, PDV_INT64, 1));
+  mlp_update(s, model, gradients, pdv_scalar(s, PDV_FLOAT32, 1e-3), step);
+  check(pdv_function_end(s, NULL, 0));
 }
 
 static void step_loop(void *arg, int64_t iterations) {
-  stepper *t = arg;
-  for (int64_t i = 0; i < iterations; i++) {
-    t->step++;
-    check(pdv_parallel_run(t->parallel, step_on_replica, t, NULL));
-  }
+  const stepper *t = arg;
   pdv_scope *s = pdv_scope_open(t->parallel);
+  for (int64_t i = 0; i < iterations; i++) pdv_invoke(s, "step", NULL, 0, NULL, 0);
   read_last(s, t->model.parameters[MLP_PARAMETERS - 1]);
   check(pdv_scope_close(s));
 }
@@ -70,14 +63,11 @@ double train_step(bench *b) {
   examples batch = first_batch(b);
 
   pdv_scope_set_device(s, b->parallel);
-  stepper t = {
-      .parallel = b->parallel,
-      .model = mlp_create(s, 0),
-      .images = mlp_images(s, pdv_shard(s, batch.pixels)),
-      .labels = pdv_shard(s, batch.labels),
-      .scale = pdv_scalar(s, PDV_FLOAT32, 1 / (double)batch.count),
-      .learning_rate = pdv_scalar(s, PDV_FLOAT32, 1e-3),
-  };
+  stepper t = {b->parallel, mlp_create(s, 0)};
+  pdv_tensor *images = mlp_images(s, pdv_shard(s, batch.pixels));
+  pdv_tensor *labels = pdv_shard(s, batch.labels);
+  pdv_tensor *step = pdv_variable(s, pdv_scalar(s, PDV_INT64, 0));
   check(pdv_scope_error(s));
+  record_step(b->context, &t.model, images, labels, step);
   return median_us(step_loop, &t);
 }
