@@ -8,7 +8,7 @@
 #include "workload.h"
 
 static const struct workload {
-  const char *name; /* one that ends in '-' goes on with a size in bytes */
+  const char *name; /* one that ends in '-' goes on with a size */
   workload_fn *measure;
 } workloads[] = {
     {"op-single", op_single},
@@ -26,6 +26,7 @@ static const struct workload {
     {"separate-allreduce-", separate_allreduce},
     {"grouped-allreduce-", grouped_allreduce},
     {"train-step", train_step},
+    {"plan-", plan},
     {"tensor-copy-", tensor_copy},
     {"tensor-add-", tensor_add},
     {"tensor-sum-", tensor_sum},
@@ -56,7 +57,7 @@ static const char *const default_names[] = {
 static const char usage[] =
     "pardev bench [FLAG...] [WORKLOAD...]\n\n"
     "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
-    "and with -BYTES after them: allreduce, reducescatter, allgather, broadcast, alltoall,\n"
+    "plan-NODES, and with -BYTES after them: allreduce, reducescatter, allgather, broadcast, alltoall,\n"
     "named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
     "tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
 
