@@ -254,7 +254,12 @@ static pdv_error *perform_on_device(pdv_scope *scope, const pdvi_request *reques
                     function->name, input->device->short_name.text);
     }
   }
-  return pdvi_body_perform(scope, request);
+  /* Planned now, or each replica would do it. */
+  pdv_error *error = is_parallel && kind == CALL
+                         ? pdvi_function_plan(scope->context, body->functions[0],
+                                              PDVI_PLAN_LOCKSTEP, &(const pdvi_plan *){NULL})
+                         : NULL;
+  return error ? error : pdvi_body_perform(scope, request);
 }
 
 /* Nothing of it has run. A call's collectives are known, and so can still take their numbers. */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/library.h"
+#include "runtime/async.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/frame.h"
@@ -83,7 +84,7 @@ static void do_share(share *own) {
   if (own->error) cancel_all(team);
 }
 
-/* The job only carries the share to the thread. It never fails, so no wait can report it. */
+/* The job only carries the share to the thread. Its own scope never fails. */
 static void carry_share(pdv_scope *carrier, void *arg) {
   (void)carrier;
   do_share(arg);
@@ -108,6 +109,13 @@ static pdv_error *post_share(share *own, pdv_device *device) {
       pdvi_execute(carrier, &(pdvi_request){.op = &op, .name = op.def.name, .callback = &callback});
   if (callback.release) end_share(own);
   return pdvi_error_first(error, pdv_scope_close(carrier));
+}
+
+/* A job that lacked the memory to start has left its error for the context's next wait. */
+static void forget_carrier(pdvi_worker *worker) {
+  if (!worker) return;
+  pdv_error_release(pdvi_async_drain(worker->executor, NULL));
+  pdv_error_release(pdvi_async_take_error(worker->executor));
 }
 
 /* A family of scopes is for one thread, so each worker's is a root with the same limits. */
@@ -155,6 +163,7 @@ pdv_error *pdvi_run_on_workers(pdv_scope *scope, pdvi_run *run) {
   for (int i = 0; i < count && team->shares[i].scope; i++) {
     error = pdvi_error_prefer(error, team->shares[i].error);
     pdv_error_release(pdv_scope_close(team->shares[i].scope));
+    if (team->shares[i].error) forget_carrier(team->shares[i].worker);
     dismiss(team->shares[i].worker);
   }
   pdvi_free(team);

@@ -147,8 +147,8 @@ TEST_IN_BOTH_MODES(allreduces_share_a_bucket_which_starts_once_its_inputs_are_ma
   assert_string_equal(steps_of("f", PDVI_PLAN_LOCKSTEP),
                       "transpose transpose grouped softmax concat concat concat");
   EXPECT_TENSOR(call(s, "f", LIST(floats(s, "{[1]|[2]}"))), "{[1, 3, 3, 3]|[1, 3, 3, 3]}");
-  EXPECT_FAILS(s, call(s, "f", LIST(floats(s, "{[1]|[2, 3]}"))), PDV_FAILED_PRECONDITION, "grouped",
-               "shape");
+  EXPECT_FAILS(s, call(s, "f", LIST(floats(s, "{[1]|[2, 3]}"))), PDV_FAILED_PRECONDITION,
+               "allreduce", "shape");
   DEFINE("many", sum_of_sums(r, x, 34));
   EXPECT_CONTAINS(steps_of("many", PDVI_PLAN_LOCKSTEP),
                   "transpose grouped transpose transpose grouped softmax");
