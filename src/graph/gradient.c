@@ -248,6 +248,9 @@ static pdv_error *differentiate(pdv_scope *scope, const question *q, pdv_tensor 
     if (!pdv_scope_error(w.scope)) answer(&w, q, xs, out_gradients);
     for (int i = 0; i < q->x_count && !pdv_scope_error(w.scope); i++)
       out_gradients[i] = pdvi_scope_result(scope, NULL, pdv_tensor_retain(out_gradients[i]));
+    /* Letting queued ops free these would make the memory in use depend on timing. */
+    for (int i = 0; scope->executor && i < w.scope->handle_count; i++)
+      pdvi_scope_result(scope, NULL, pdv_tensor_retain(w.scope->handles[i]));
     error = pdv_scope_close(w.scope);
   }
   pdvi_recording_clear(&w.tape);
