@@ -172,11 +172,12 @@ pdv_error *pdvi_run_partition(pdv_scope *scope, pdvi_run *run, const pdvi_partit
   pdv_error *error = at.tensors ? NULL : pdvi_out_of_memory();
   int64_t began = pdvi_trace_clock();
   int done = 0;
-  for (int count = 0; !error && done < partition->step_count; done += count)
+  for (int count = 0; !error && done < partition->step_count; done += count) {
     error = run_step(&at, partition->steps + done, &count);
+    if (error && run->lists_live_tensors)
+      error = pdvi_list_live_tensors(error, run->plan, run->slots, partition->steps, done);
+  }
   if (error) {
-    if (run->lists_live_tensors && done)
-      error = pdvi_list_live_tensors(error, run->plan, run->slots, partition->steps, done - 1);
     pdv_scope_fail(scope, pdv_error_retain(error));
     skip_steps(scope, partition->steps + done, partition->step_count - done);
   }

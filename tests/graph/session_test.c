@@ -1,5 +1,6 @@
 /* Growing a session's graph, and running parts of it. */
 #include "graph/sessions.h"
+#include "support/mock_device.h"
 
 #define IA PDV_INVALID_ARGUMENT
 
@@ -445,4 +446,37 @@ TEST(running_out_of_memory_lists_the_live_tensors_by_node) {
   EXPECT_ERROR(try_run(s, all, &x), PDV_RESOURCE_EXHAUSTED, "no room", "node \"hog\"", list);
   EXPECT_ERROR(pdv_partial_run_continue(s, session, partial_run_of(all), all, &x, &x),
                PDV_RESOURCE_EXHAUSTED, "node \"hog\"", list);
+}
+
+TEST(partitions_wait_for_each_others_queued_work) {
+  pdv_scope *s = open_cpus(1);
+  add_mock("MOCK");
+  mock *second = add_mock("MOCK");
+  open_session(NODES(INPUT("x"), CONSTANT("one", long_vector(s, 1)),
+                     NODE("a", "add", TAKES("x", "one"), .device = "MOCK:0"),
+                     NODE("b", "add", TAKES("a", "a"), .device = "MOCK:1"),
+                     NODE("c", "add", TAKES("a", "b"), .device = "MOCK:0"),
+                     NODE("y", "neg", TAKES("c"))));
+  const pdv_signature *all = SIGNATURE(FEEDS("x"), FETCHES("y", "b"));
+  pdv_tensor *outputs[2];
+  for (int i = 0; i < 3; i++) {
+    EXPECT_OK(pdv_session_run(s, session, all, INPUTS(long_vector(s, (float)i)), outputs, NULL));
+    assert_true(value_of(outputs[0]) == -3 * (i + 1) && value_of(outputs[1]) == 2 * (i + 1));
+    assert_ptr_equal(pdv_tensor_device(outputs[1]), second->device);
+  }
+  EXPECT_OK(pdv_device_remove(second->device));
+  EXPECT_ERROR(try_run(s, all, INPUTS(long_vector(s, 1))), PDV_FAILED_PRECONDITION, "MOCK:1",
+               "removed");
+}
+
+TEST(a_custom_device_sees_every_node_of_every_run) {
+  pdv_scope *s = open_cpus(1);
+  open_session(NODES(CONSTANT("c", floats(s, "2")), NODE("a", "neg", TAKES("c")),
+                     NODE("y", "mul", TAKES("a", "a"))));
+  pdv_scope *logged = scope_on(logger_over(cpu(0)));
+  EXPECT_TENSOR(fetch(s, "y"), "4");
+  assert_true(value_of(fetch(logged, "y")) == 4);
+  int per_run = rig.logged;
+  assert_true(value_of(fetch(logged, "y")) == 4);
+  assert_true(per_run >= 2 && rig.logged == 2 * per_run);
 }
