@@ -29,6 +29,7 @@ enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, TEST_BATCH = 500, WARM_UP_STEPS = 3 
 typedef struct options {
   const char *devices;
   const char *data;
+  const char *trace;
   int64_t cpus;
   int64_t epochs;
   int64_t steps;
@@ -191,6 +192,14 @@ static void report(const trainer *t, const dataset *test_set, double seconds, bo
   if (!weights.replicas_identical) errx(EXIT_FAILURE, "the replicas' weights differ");
 }
 
+static void report_trace(const pdv_trace *trace, const char *path) {
+  char *summary = NULL;
+  check(pdv_trace_summary(trace, &summary));
+  fprintf(stderr, "\n%s", summary);
+  pdv_text_free(summary);
+  check(pdv_trace_write(trace, path));
+}
+
 static options parse_options(int argc, char **argv) {
   options o = {.data = DATASET_FOLDER,
                .epochs = NOT_GIVEN,
@@ -212,6 +221,7 @@ static options parse_options(int argc, char **argv) {
       {"--seed", "N", "for the weights and the data's order (default 0)", .number = &o.seed,
        .max = INT64_MAX},
       {"--data", "DIR", "the four IDX files (default " DATASET_FOLDER ")", .text = &o.data},
+      {"--trace", "FILE", "write a trace of the training, for Perfetto", .text = &o.trace},
       {"--json", NULL, "print the result as one line of JSON", .on = &o.json},
       {0},
   };
@@ -221,6 +231,7 @@ static options parse_options(int argc, char **argv) {
 
 int main(int argc, char **argv) {
   options o = parse_options(argc, argv);
+  if (o.trace) check(pdv_trace_check_path(o.trace));
   trainer t = {0};
 
   /* The context owns the devices and their threads. The parallel device stands for several. */
@@ -241,11 +252,16 @@ int main(int argc, char **argv) {
   check(pdv_scope_error(s));
   if (o.mode == MODE_FUNCTION) record_step(context, &t);
 
+  pdv_trace *trace = NULL;
+  if (o.trace) check(pdv_trace_start(context, NULL, &trace));
   double start = clock_seconds();
   train(&t, &train_set, &o);
   last_loss(&t); /* which waits for the GPUs */
+  pdv_trace_stop(trace);
   report(&t, &test_set, clock_seconds() - start, o.json);
+  if (trace) report_trace(trace, o.trace);
 
+  pdv_trace_free(trace);
   dataset_free(&test_set);
   dataset_free(&train_set);
   check(pdv_scope_close(s));

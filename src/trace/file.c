@@ -33,7 +33,7 @@ static int open_draft(pdvi_file *file, mode_t mode) {
 }
 
 int pdvi_file_open(pdvi_file *file, const char *path) {
-  file->draft[0] = '\0';
+  *file = (pdvi_file){.descriptor = -1};
   struct stat old;
   if (stat(path, &old)) {
     if (errno != ENOENT || !path[0]) return errno;

@@ -124,6 +124,28 @@ test_warm_steps_do_not_allocate() {
   done
 }
 
+test_a_trace_has_allreduces_on_a_track_for_each_replica() {
+  train untraced --devices CPU:0-2 --steps 4
+  for mode in eager async run function; do
+    train result --devices CPU:0-2 --steps 4 --mode "$mode" --trace trace.json
+    contains err 'The others wait most for replica'
+    holds '.[0].weights_hash == .[1].weights_hash' untraced result
+    holds '.[0].traceEvents | map(select(.name == "allreduce")) | group_by(.tid) | map(length) |
+      length == 3 and min == max and min % 4 == 0' trace.json
+  done
+  holds '.[0].otherData.programs | any(.name == "train_step" and (.buffers | length) > 0)' trace.json
+}
+
+test_a_trace_that_cannot_be_written_is_refused_before_training() {
+  for path in missing/trace.json /dev/full; do
+    refused 1 "cannot write the trace to \"$path\"" train_mlp --data "$data" --trace "$path"
+    equal "$(cat out err | wc -l)" 1
+  done
+  echo precious >old
+  refused 1 nowhere/ train_mlp --data nowhere --trace old
+  equal "$(<old)" precious
+}
+
 test_bad_flags_are_named() {
   refused 2 "--batch takes a whole number from 1 to 2147483647, not '0'" train_mlp --batch 0
   refused 2 "not 'many'" train_mlp --steps many
