@@ -277,8 +277,9 @@ pdv_error *pdv_partial_run_continue(pdv_scope *scope, pdv_session session, int64
                                     const pdv_signature *piece, pdv_tensor *const *inputs,
                                     pdv_tensor **out_tensors) {
   pdvi_visit visit = {0};
-  turn own = {0};
-  pdv_error *error = pdvi_signature_read(piece, &own.names);
+  pdv_signature names;
+  pdv_error *error = pdvi_signature_read(piece, &names);
+  turn own = {.names = names};
   int output_count = error ? 0 : own.names.fetch_count;
   if (!error) error = pdvi_step_enter(scope, session, &visit);
   if (!error)

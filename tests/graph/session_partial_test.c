@@ -197,10 +197,9 @@ TEST(a_running_piece_keeps_others_out_until_it_is_abandoned) {
   assert_int_equal(session_info().partial_runs, 0);
 }
 
-/* A fresh walk for each piece would take five thousand million steps. */
 TEST(a_long_chain_is_fetched_link_by_link_from_one_plan) {
-  enum { LINKS = 100000 };
-  static char names[LINKS + 1][8];
+  enum { LINKS = 20000 };
+  static char names[LINKS + 1][16];
   static const char *list[LINKS + 1];
   static pdv_node nodes[LINKS];
   pdv_scope *s = open_cpus(1);

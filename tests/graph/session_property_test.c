@@ -12,8 +12,8 @@ static int below(int limit) {
 }
 
 static struct {
-  char names[NODE_COUNT][8];
-  char controls[NODE_COUNT][8];
+  char names[NODE_COUNT][16];
+  char controls[NODE_COUNT][16];
   const char *inputs[NODE_COUNT][3];
   pdv_node nodes[NODE_COUNT];
   pdv_tensor *values[NODE_COUNT]; /* op by op */
