@@ -14,8 +14,7 @@ typedef struct walk {
   pdvi_recording tape;
   pdvi_arena arena;
   bool *leads_to_x; /* by value */
-  bool *is_shared; /* by value; it was replicated or sharded, and its gradient is yet to be added up
-                    */
+  bool *is_shared;  /* by value; replicated or sharded, so its gradient is yet to be added up */
   pdv_tensor **gradients; /* by value; the sum so far, or NULL */
 } walk;
 
@@ -111,8 +110,12 @@ static bool is_on_the_way(const walk *w, const pdvi_node *node) {
   return false;
 }
 
+static bool spreads(const pdvi_op *op) {
+  return op->role == PDVI_ORDINARY_OP && op->def.flags & PDV_OP_IMPORTS;
+}
+
 static bool shares_its_inputs(const walk *w, const pdvi_node *node) {
-  bool shares = node->op->role == PDVI_ORDINARY_OP && node->op->def.flags & PDV_OP_IMPORTS;
+  bool shares = spreads(node->op);
   for (int i = 0; i < node->output_count; i++) shares |= w->is_shared[node->first_output + i];
   return shares;
 }
@@ -204,18 +207,24 @@ static void answer(walk *w, const question *q, const int *xs, pdv_tensor **out_g
   if (!w->leads_to_x || !w->gradients || !w->is_shared) return;
   mark_what_leads_to_xs(w, xs, q->x_count);
   seed(w, q);
-  int at = graph->node_count;
-  while (at-- && !pdv_scope_error(w->scope))
+  for (int at = graph->node_count; at-- && !pdv_scope_error(w->scope);)
     if (is_on_the_way(w, graph->nodes[at])) step_back(w, graph->nodes[at]);
-  /* The rules that were not reached would have met the other replicas. */
-  for (; at >= 0; at--)
-    if (graph->nodes[at]->op && graph->nodes[at]->op->def.flags & PDV_OP_COLLECTIVE)
-      pdvi_scope_fail_replica(w->scope, pdv_scope_error(w->scope));
   for (int i = 0; i < q->x_count && !pdv_scope_error(w->scope); i++) {
     pdv_tensor *x = xs[i] == PDVI_NONE ? NULL : w->tape.handles[xs[i]];
     if (x && q->wants_totals && w->is_shared[xs[i]])
       add_up_shared(w, xs[i], w->scope->parent->device);
     out_gradients[i] = x && w->gradients[xs[i]] ? w->gradients[xs[i]] : x ? zeros_for(w, x) : NULL;
+  }
+}
+
+/* If the walk would have met the other replicas, one that leaves it out is no longer in step. */
+static void abandon(pdv_scope *scope, const pdvi_graph *graph, pdv_error *error) {
+  for (int at = 0; at < graph->node_count; at++) {
+    const pdvi_op *op = graph->nodes[at]->op;
+    if (op && (op->def.flags & PDV_OP_COLLECTIVE || spreads(op))) {
+      pdvi_scope_fail_replica(scope, error);
+      return;
+    }
   }
 }
 
@@ -251,7 +260,7 @@ static pdv_error *differentiate(pdv_scope *scope, const question *q, pdv_tensor 
     /* Letting queued ops free these would make the memory in use depend on timing. */
     for (int i = 0; scope->executor && i < w.scope->handle_count; i++)
       pdvi_scope_result(scope, NULL, pdv_tensor_retain(w.scope->handles[i]));
-    error = pdv_scope_close(w.scope);
+    if ((error = pdv_scope_close(w.scope))) abandon(scope, w.tape.graph, error);
   }
   pdvi_recording_clear(&w.tape);
   pdvi_arena_free(&w.arena);
@@ -274,8 +283,11 @@ static pdv_error *check_question(pdv_scope *scope, pdv_tensor *y, const char *y_
 
 static void refuse(pdv_scope *scope, const char *caller, pdv_error *error,
                    pdv_tensor **out_gradients, int count) {
-  if (error)
-    pdvi_scope_results(scope, pdvi_error_locate(error, caller, NULL, -1), out_gradients, count);
+  if (!error) return;
+  error = pdvi_error_locate(error, caller, NULL, -1);
+  const pdvi_tape *unwalked = scope ? pdvi_tape_of(scope) : NULL;
+  if (unwalked) abandon(scope, unwalked->recording.graph, error);
+  pdvi_scope_results(scope, error, out_gradients, count);
 }
 
 void pdv_gradients(pdv_scope *scope, pdv_tensor *y, pdv_tensor *const *xs, int count,

@@ -317,6 +317,25 @@ static void recover_from_a_mean(pdv_scope *s, void *codes) {
   pdv_assert(s, pdv_equal(s, x, floats(s, "1")), "the second mean");
 }
 
+/* Replica 1's next sum would be taken for the one in replica 0's walk. */
+static void skip_a_walk_that_meets(pdv_scope *s, void *is_mixed) {
+  pdv_scope *inner = pdv_scope_nest(s);
+  pdv_tensor *x = watched(inner, floats(inner, "1"));
+  pdv_tensor *y = pdv_allreduce(inner, x, PDV_SUM);
+  if (value_of(gradient(inner, pdv_scope_replica(s) ? NULL : y, x)) == 101)
+    *(bool *)is_mixed = true;
+  pdv_error_release(pdv_scope_close(inner));
+  pdv_allreduce(s, floats(s, "100"), PDV_SUM);
+}
+
+TEST(a_replica_cannot_recover_from_leaving_out_a_walk_that_meets) {
+  open_parallel(2);
+  bool is_mixed = false;
+  EXPECT_ERROR(pdv_parallel_run(rig.parallel, skip_a_walk_that_meets, &is_mixed, NULL),
+               PDV_INVALID_ARGUMENT, "y is NULL");
+  assert_false(is_mixed);
+}
+
 TEST(replicas_that_disagree_get_an_error) {
   open_parallel(2);
   EXPECT_ERROR(pdv_parallel_run(rig.parallel, add_a_constant_on_one_replica, NULL, NULL),
