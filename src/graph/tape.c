@@ -36,7 +36,7 @@ static bool is_of_interest(const pdvi_tape *tape, const pdvi_request *request) {
 
 /* Unpacking a part again gives the same handle, which must stay one value. */
 static bool is_unpacked_again(const pdvi_tape *tape, const pdvi_request *request) {
-  if (!request->op || request->op->role != PDVI_UNPACKS) return false;
+  if (!request->op || request->op->role != PDVI_UNPACKS || !request->attrs) return false;
   int value = pdvi_recording_latest(&tape->recording, request->outputs[0]);
   const pdvi_node *node = value == PDVI_NONE ? NULL : pdvi_producer(tape->recording.graph, value);
   return node && node->op == request->op && node->attrs[0].i == request->attrs[0].i &&
