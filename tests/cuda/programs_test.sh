@@ -56,7 +56,8 @@ test_training_gives_the_same_bits_on_any_layout_and_in_any_mode() {
   mv out spread
   run 0 simulated --schedule=random 1 train_mlp --devices GPU:0,GPU:0,GPU:0 --mode run --steps 5 --json
   mv out together
-  run 0 simulated 3 train_mlp --devices "$three" --mode function --steps 5 --json
+  run 0 simulated 3 train_mlp --devices "$three" --mode function --steps 5 --json --trace trace
+  holds '.[0].traceEvents | map(select(.name == "allreduce").tid) | unique | length == 3' trace
   holds '.[0] | .warm_allocations == 0 and .warm_host_waits == 0'
   holds 'map(.weights_hash) | unique | length == 1' spread together out
 }
