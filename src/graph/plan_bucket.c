@@ -122,6 +122,9 @@ static bool hoist(const bucketer *b) {
 
 bool pdvi_draft_bucket(pdvi_draft *draft) {
   const pdvi_plan *plan = draft->plan;
+  /* Whoever gives control inputs has chosen the order. */
+  for (int at = 0; at < plan->step_count; at++)
+    if (plan->steps[at]->control_count) return true;
   bucketer b = {.draft = draft,
                 .allreduce = pdvi_registry_find(&draft->context->registry, "allreduce"),
                 .grouped = pdvi_registry_find(&draft->context->registry, "grouped"),

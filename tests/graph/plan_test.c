@@ -164,6 +164,16 @@ TEST(a_bucket_ends_at_a_dependency_another_reduction_or_an_effect) {
   assert_string_equal(steps_of("effect", PDVI_PLAN_LOCKSTEP), "allreduce count allreduce");
 }
 
+TEST(an_allreduce_stays_behind_its_control_input) {
+  open_cpus(1);
+  const pdv_node nodes[] = {NODE("x", "placeholder", FLOAT_INPUT), NODE("check", "exp", TAKES("x")),
+                            NODE("y", "allreduce", TAKES("x", "^check"))};
+  pdv_function_def def = {
+      sizeof def, "f", nodes, 3, (const char *[]){"x"}, 1, (const char *[]){"y"}, 1};
+  EXPECT_OK(pdv_function_add(rig.context, &def));
+  assert_string_equal(steps_of("f", PDVI_PLAN_LOCKSTEP), "exp allreduce");
+}
+
 static pdv_scope *on(pdv_scope *r, int id) {
   pdv_scope_set_device(r, cpu(id));
   return r;
