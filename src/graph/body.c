@@ -6,10 +6,13 @@
 #include "runtime/frame.h"
 #include "runtime/recorder.h"
 
-static void release_body(void *arg) {
-  pdvi_body *body = arg;
+void pdvi_body_release_functions(const pdvi_body *body) {
   for (int i = 0; i < PDVI_COUNT_OF(body->functions); i++)
     pdvi_function_release(body->functions[i]);
+}
+
+static void release_body(void *body) {
+  pdvi_body_release_functions(body);
   pdvi_record_free(body);
 }
 

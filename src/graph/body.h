@@ -26,6 +26,7 @@ struct pdvi_body {
 pdv_error *pdvi_body_attach(pdv_scope *scope, pdvi_body_fn *run, pdvi_request *request,
                             pdvi_callback *callback);
 void pdvi_body_detach(pdvi_callback *callback);
+void pdvi_body_release_functions(const pdvi_body *body);
 
 static inline pdvi_body *pdvi_body_of(const pdv_call *call) { return call->job->callback.arg; }
 

@@ -201,16 +201,40 @@ static pdv_error *run_while(pdv_scope *scope, const pdvi_body *body, const pdvi_
   return error;
 }
 
-static pdv_error *find_functions(pdv_scope *scope, const pdvi_request *request, pdvi_body *body) {
-  control_kind kind = kind_of(request->name);
+/* Returns the name of one that is missing, or NULL. */
+static const char *look_up(pdv_context *context, control_kind kind, const pdv_attr *attrs,
+                           int attr_count, pdvi_body *body) {
   const char *missing = NULL;
   for (int i = 0; i < function_count(kind); i++) {
-    const char *name =
-        pdvi_attrs_find(request->attrs, request->attr_count, function_attrs[kind][i].name)->text;
-    if (!(body->functions[i] = pdvi_library_find(scope->context, name))) missing = name;
+    const char *name = pdvi_attrs_find(attrs, attr_count, function_attrs[kind][i].name)->text;
+    if (!(body->functions[i] = pdvi_library_find(context, name))) missing = name;
   }
+  return missing;
+}
+
+static pdv_error *find_functions(pdv_scope *scope, const pdvi_request *request, pdvi_body *body) {
+  control_kind kind = kind_of(request->name);
+  const char *missing = look_up(scope->context, kind, request->attrs, request->attr_count, body);
   bool can_wait = kind == COND && model_of(body) && pdvi_scope_is_symbolic(scope);
   return missing && !can_wait ? pdvi_no_such_function(missing) : NULL;
+}
+
+/* A recorded op has the captures of that time among its inputs. They would not do for a function
+ * that has been added under the same name since, unless it has captured the same. */
+static pdv_error *match_captures(const pdvi_body *body, pdvi_request *request) {
+  uint64_t key = 0;
+  for (int i = 0; i < PDVI_COUNT_OF(body->functions); i++)
+    key = pdvi_mix_captures(key, body->functions[i] ? body->functions[i]->captures_key : 0);
+  key |= 1;
+  if (!request->captures_key) request->captures_key = key;
+  if (request->captures_key == key) return NULL;
+  const pdvi_function *first = model_of(body);
+  const pdvi_function *last = body->functions[1] ? body->functions[1] : first;
+  return pdv_error_new(PDV_FAILED_PRECONDITION,
+                       "\"%s%s%s\" captures other tensors than it did when this op was recorded; "
+                       "record it again, or pass them as inputs",
+                       first->name, last == first ? "" : "\" or \"",
+                       last == first ? "" : last->name);
 }
 
 static pdv_error *add_captures(pdv_scope *scope, const pdvi_body *body, pdvi_request *request,
@@ -225,8 +249,7 @@ static pdv_error *add_captures(pdv_scope *scope, const pdvi_body *body, pdvi_req
   for (int which = 0; which < PDVI_COUNT_OF(body->functions); which++) {
     const pdvi_function *function = body->functions[which];
     for (int i = 0; i < captures_of(function); i++)
-      list[count++] =
-          pdvi_producer(function->graph, function->feeds[function->parameter_count + i])->tensor;
+      list[count++] = pdvi_function_capture(function, i);
   }
   request->inputs = *out_list = list;
   request->input_count = count;
@@ -262,15 +285,17 @@ static pdv_error *perform_on_device(pdv_scope *scope, const pdvi_request *reques
   return error ? error : pdvi_body_perform(scope, request);
 }
 
-/* Nothing of it has run. A call's collectives are known, and so can still take their numbers. */
+/* Nothing of it has run. A call's collectives are known, and so can still take their numbers; how
+ * many a branch or a loop would have made is not. */
 static void keep_in_step(pdv_scope *parent, control_kind kind, const pdvi_body *body,
                          pdv_error *error) {
   if (!parent->within || (body && model_of(body) && !may_meet(body))) return;
-  if (kind != CALL || !body || !body->functions[0]) {
+  if (kind != CALL || !body || !body->functions[0] || parent->call_depth >= PDV_MAX_CALL_DEPTH) {
     pdvi_scope_fail_replica(parent, error);
     return;
   }
   pdv_scope *scope = pdv_scope_nest(parent);
+  if (scope->context) scope->call_depth++;
   pdv_scope_fail(scope, pdv_error_retain(error));
   pdvi_skip_plan(scope, atomic_load(&body->functions[0]->plans[0]));
   pdv_error_release(pdv_scope_close(scope));
@@ -284,12 +309,15 @@ static pdv_error *perform(pdv_scope *scope, const pdvi_request *given) {
   pdvi_callback callback = {0};
   pdv_tensor **inputs = NULL;
   pdv_error *error = pdvi_context_check_process(scope->context);
-  if (!error) error = pdvi_request_check_form(&request);
+  /* The functions come first, since even an op that is refused must account for them. */
+  if (!error) error = pdvi_request_check_attrs(&request);
   if (!error) error = pdvi_body_attach(scope, bodies[kind], &request, &callback);
   pdvi_body *body = callback.arg;
   if (!error) error = find_functions(scope, &request, body);
-  if (!error) error = add_captures(scope, body, &request, &inputs);
   error = pdvi_error_first(pdvi_scope_check(scope), error);
+  if (!error) error = pdvi_request_check_form(&request);
+  if (!error) error = match_captures(body, &request);
+  if (!error) error = add_captures(scope, body, &request, &inputs);
   if (!error) {
     if (!pdvi_frame_of(scope)) body->step = pdvi_new_step_id(scope->context);
     error = pdvi_tape_sees_inside(scope, kind == CALL)
@@ -302,6 +330,22 @@ static pdv_error *perform(pdv_scope *scope, const pdvi_request *given) {
   pdvi_body_detach(&callback);
   pdvi_bytes_free(inputs);
   return error ? pdvi_error_locate(error, request.name, NULL, -1) : NULL;
+}
+
+void pdvi_control_mark_computed_on(pdv_context *context, const pdvi_node *node, bool *by_value) {
+  if (node->op->perform != perform) return;
+  control_kind kind = kind_of(node->op->def.name);
+  pdvi_body body = {0};
+  look_up(context, kind, node->attrs, node->attr_count, &body);
+  for (int which = 0; which < function_count(kind); which++) {
+    const pdvi_function *function = body.functions[which];
+    for (int i = 0; function && i < function->parameter_count + function->capture_count; i++) {
+      int index = input_for(kind, &body, which, i);
+      if (function->must_be_parallel[i] && index < node->input_count)
+        by_value[node->inputs[index]] = true;
+    }
+  }
+  pdvi_body_release_functions(&body);
 }
 
 /* Runs the op again, on copies of the variables as they were, under a tape that sees inside it. */
@@ -328,7 +372,7 @@ static void rerun_for_gradient(pdv_scope *scope, const pdv_backward *backward) {
   }
   pdv_scope_fail(scope, error);
   if (!error) pdvi_tape_rerun(scope, backward, inputs);
-  for (int i = 0; i < PDVI_COUNT_OF(body.functions); i++) pdvi_function_release(body.functions[i]);
+  pdvi_body_release_functions(&body);
   pdvi_bytes_free(inputs);
 }
 

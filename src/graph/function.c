@@ -1,6 +1,7 @@
 /* Making a function from a sketch. */
 #include <string.h>
 
+#include "graph/control.h"
 #include "graph/library.h"
 #include "graph/nodes.h"
 
@@ -58,12 +59,15 @@ static pdv_error *list_feeds(pdvi_function *function, const int *parameters, int
       feeds[count++] = graph->nodes[i]->first_output;
   function->capture_count = count - function->parameter_count;
   function->feeds = feeds;
+  for (int i = 0; i < function->capture_count; i++)
+    function->captures_key =
+        pdvi_mix_captures(function->captures_key, (uintptr_t)pdvi_function_capture(function, i));
   if (count <= PDV_MAX_INPUTS) return NULL;
   return REFUSE("it has %d parameters and captured tensors, but may have %d", count,
                 PDV_MAX_INPUTS);
 }
 
-static pdv_error *survey(pdvi_function *function) {
+static pdv_error *survey(pdv_context *context, pdvi_function *function) {
   pdvi_graph *graph = function->graph;
   int feed_count = function->parameter_count + function->capture_count;
   int *effects = pdvi_arena_take(&graph->arena, graph->node_count, sizeof *effects);
@@ -83,6 +87,7 @@ static pdv_error *survey(pdvi_function *function) {
     function->may_meet |= node->op->def.flags & PDV_OP_COLLECTIVE;
     for (int i = 0; !(node->op->def.flags & PDV_OP_IMPORTS) && i < node->input_count; i++)
       is_computed_on[node->inputs[i]] = true;
+    pdvi_control_mark_computed_on(context, node, is_computed_on);
   }
   for (int i = 0; i < feed_count; i++) must_be_parallel[i] = is_computed_on[function->feeds[i]];
   pdvi_free(is_computed_on);
@@ -103,7 +108,7 @@ static pdv_error *publish(pdv_scope *scope, const int *parameters, int parameter
   function->results = results;
   function->result_count = result_count;
   pdv_error *error = list_feeds(function, parameters, parameter_count);
-  if (!error) error = survey(function);
+  if (!error) error = survey(scope->context, function);
   if (!error) error = pdvi_function_plan(scope->context, function, 0, &(const pdvi_plan *){NULL});
   if (!error) error = pdvi_library_add(scope->context, function);
   pdvi_function_release(function);

@@ -16,8 +16,9 @@ typedef struct pdvi_node {
   pdv_device *device; /* a reference; NULL for wherever the graph is run */
   pdv_tensor *tensor; /* a reference: a constant's value, or what a source has captured */
   const pdv_attr *attrs;
-  const int *inputs;   /* values */
-  const int *controls; /* nodes that must run first */
+  const int *inputs;     /* values */
+  const int *controls;   /* nodes that must run first */
+  uint64_t captures_key; /* as in pdvi_request */
   int attr_count;
   int input_count;
   int control_count;

@@ -18,6 +18,7 @@ typedef struct pdvi_function {
   const int *effects;           /* the stateful nodes */
   const bool *must_be_parallel; /* by feed: some op takes it that refuses a plain tensor */
   int parameter_count, capture_count, result_count, effect_count;
+  uint64_t captures_key; /* of the tensors that it has captured; 0 for none */
   bool may_meet;         /* other replicas */
   unsigned useful_flags; /* those that would change its plan */
   _Atomic(pdvi_plan *) plans[PDVI_PLAN_VARIANTS];
@@ -62,6 +63,15 @@ pdv_error *pdvi_function_plan(pdv_context *context, pdvi_function *function, uns
 
 static inline const pdvi_value *pdvi_function_feed(const pdvi_function *function, int index) {
   return &function->graph->values[function->feeds[index]];
+}
+
+static inline pdv_tensor *pdvi_function_capture(const pdvi_function *function, int index) {
+  return pdvi_producer(function->graph, function->feeds[function->parameter_count + index])->tensor;
+}
+
+static inline uint64_t pdvi_mix_captures(uint64_t key, uint64_t next) {
+  key = (key ^ next) * UINT64_C(0x9E3779B97F4A7C15);
+  return key ^ key >> 32;
 }
 
 static inline pdv_dtype pdvi_function_result(const pdvi_function *function, int index) {

@@ -83,6 +83,7 @@ pdv_error *pdvi_recording_add_op(pdvi_recording *recording, const pdvi_request *
                     .device = device,
                     .attrs = request->attrs,
                     .inputs = inputs,
+                    .captures_key = request->captures_key,
                     .attr_count = request->attr_count,
                     .input_count = request->input_count,
                     .output_count = request->output_count};

@@ -54,7 +54,8 @@ static pdvi_request request_of(const pdvi_step *step, pdv_tensor **tensors) {
                         .outputs = tensors ? tensors + step->input_count : NULL,
                         .output_count = step->output_count,
                         .has_captures = true,
-                        .donated = step->donated};
+                        .donated = step->donated,
+                        .captures_key = step->node ? step->node->captures_key : 0};
 }
 
 static pdv_error *execute(cursor *at, const pdvi_step *step) {
@@ -118,13 +119,9 @@ static void skip_steps(pdv_scope *scope, pdvi_step *const *steps, int count) {
   for (int i = 0; i < count; i++) {
     const pdvi_op *op = steps[i]->op;
     if (!op || !(op->def.flags & PDV_OP_COLLECTIVE)) continue;
-    /* How many calls a branch or a loop would have made cannot be known. */
-    if (op->role == PDVI_RUNS_OPS) {
-      pdvi_scope_fail_replica(scope, scope->error);
-      return;
-    }
     pdvi_request request = request_of(steps[i], NULL);
-    pdv_error_release(pdvi_execute_job(scope, &request));
+    pdv_error_release((op->perform ? op->perform : pdvi_execute_job)(scope, &request));
+    if (op->perform && scope->root->error) return; /* the replica has lost its place */
   }
 }
 
@@ -239,10 +236,10 @@ pdv_error *pdvi_run_plan(pdv_scope *scope, pdvi_run *run, pdv_tensor **out_fetch
   return error;
 }
 
-/* Another thread could not stand in for a replica, and none can be had once the context closes. */
+/* Another thread could not stand in for a replica. */
 unsigned pdvi_plan_flags_for(const pdv_scope *scope) {
   if (scope->recorder) return PDVI_PLAN_VERBATIM;
   bool is_alone = !(scope->within && scope->within->in_team) &&
                   !(scope->device && pdvi_device_is_custom(scope->device));
-  return is_alone && !atomic_load(&scope->context->closing) ? PDVI_PLAN_PARTITIONED : 0;
+  return is_alone ? PDVI_PLAN_PARTITIONED : 0;
 }

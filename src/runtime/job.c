@@ -20,6 +20,16 @@ static const pdvi_op unknown_op = {.def = {.name = "",
                                            .flags = PDV_OP_STATEFUL},
                                    .role = PDVI_UNKNOWN_OP};
 
+pdv_error *pdvi_request_check_attrs(const pdvi_request *request) {
+  if ((unsigned)request->attr_count > PDV_MAX_ATTRS)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "attr_count is outside 0 to %d", PDV_MAX_ATTRS);
+  if (request->attr_count && !request->attrs)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "attrs is NULL");
+  const pdvi_op *op = request->op;
+  bool takes_any = !op || (op->role == PDVI_RUNS_OPS && !op->def.attr_count);
+  return pdvi_attrs_check(takes_any ? NULL : &op->def, request->attrs, request->attr_count);
+}
+
 pdv_error *pdvi_request_check_form(const pdvi_request *request) {
   const pdvi_op *op = request->op ? request->op : &unknown_op;
   const pdv_op_def *def = &op->def;
@@ -34,14 +44,9 @@ pdv_error *pdvi_request_check_form(const pdvi_request *request) {
                          request->output_count);
   if ((unsigned)request->output_count > PDV_MAX_OUTPUTS)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "output_count is outside 0 to %d", PDV_MAX_OUTPUTS);
-  if ((unsigned)request->attr_count > PDV_MAX_ATTRS)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "attr_count is outside 0 to %d", PDV_MAX_ATTRS);
-  if ((request->input_count && !request->inputs) || (request->attr_count && !request->attrs) ||
-      (request->output_count && !request->outputs))
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "inputs, attrs or out_tensors is NULL");
-  if (!request->attr_count && !def->attr_count) return NULL;
-  bool takes_any = !request->op || (op->role == PDVI_RUNS_OPS && !def->attr_count);
-  return pdvi_attrs_check(takes_any ? NULL : def, request->attrs, request->attr_count);
+  if ((request->input_count && !request->inputs) || (request->output_count && !request->outputs))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "inputs or out_tensors is NULL");
+  return request->attr_count || def->attr_count ? pdvi_request_check_attrs(request) : NULL;
 }
 
 /* One record: the job, its root call, the inputs as given, the attributes, and any unknown name. */
@@ -98,6 +103,8 @@ static pdv_error *take_inputs(pdvi_job *job, pdv_tensor *const *inputs) {
     pdv_error *error =
         is_plain ? NULL : pdvi_scope_resolve(scope, input, pdv_call_input_name(call, i), &input);
     if (error) return error;
+    /* Others may hold the whole, though only the whole holds this replica's part. */
+    if (input != inputs[i] && pdvi_has_bit(job->donated, i)) job->donated -= (uint8_t)(1U << i);
     if (pdvi_has_bit(job->op->def.updated_inputs, i) && !input->is_variable)
       return pdv_error_new(PDV_INVALID_ARGUMENT, "%s must be a variable",
                            pdv_call_input_name(call, i));
@@ -290,8 +297,14 @@ pdv_error *pdv_execute(pdv_scope *scope, const char *op, pdv_tensor *const *inpu
   for (int i = 0; out_tensors && i < output_count && i < PDV_MAX_OUTPUTS; i++)
     out_tensors[i] = NULL;
   if (!op) return pdvi_null_argument(__func__, "op");
-  pdvi_request request = {find_op(scope, op), op,           inputs, input_count, attrs, attr_count,
-                          out_tensors,        output_count, NULL,   false,       0};
+  pdvi_request request = {.op = find_op(scope, op),
+                          .name = op,
+                          .inputs = inputs,
+                          .input_count = input_count,
+                          .attrs = attrs,
+                          .attr_count = attr_count,
+                          .outputs = out_tensors,
+                          .output_count = output_count};
   return pdvi_execute(scope, &request);
 }
 
@@ -299,8 +312,14 @@ pdv_tensor *pdv_apply(pdv_scope *scope, const char *op, pdv_tensor *const *input
                       const pdv_attr *attrs, int attr_count) {
   if (!op) return pdv_scope_fail(scope, pdvi_null_argument(__func__, "op"));
   pdv_tensor *output = NULL;
-  pdvi_request request = {
-      find_op(scope, op), op, inputs, input_count, attrs, attr_count, &output, 1, NULL, false, 0};
+  pdvi_request request = {.op = find_op(scope, op),
+                          .name = op,
+                          .inputs = inputs,
+                          .input_count = input_count,
+                          .attrs = attrs,
+                          .attr_count = attr_count,
+                          .outputs = &output,
+                          .output_count = 1};
   if (request.op && !request.op->def.output_count) request.output_count = 0;
   pdv_error *error = pdvi_execute(scope, &request);
   return pdvi_scope_result(scope, error, output);

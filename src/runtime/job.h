@@ -40,6 +40,7 @@ typedef struct pdvi_request {
   struct pdvi_callback *callback;
   bool has_captures; /* the inputs end with those of the functions that it names */
   uint8_t donated;   /* bit i: the caller is about to release input i, whose memory may be reused */
+  uint64_t captures_key; /* which tensors those functions had captured; 0 if that is not known */
 } pdvi_request;
 
 /* What a job that runs a per-replica callback carries in place of inputs. */
@@ -192,7 +193,8 @@ static inline void pdvi_job_note_met(pdvi_job *job) {
 pdv_error *pdvi_execute(pdv_scope *scope, const pdvi_request *request);
 pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request);
 
-/* Checks the counts and the attributes. */
+/* The first checks the attributes, and the second the counts too. */
+pdv_error *pdvi_request_check_attrs(const pdvi_request *request);
 pdv_error *pdvi_request_check_form(const pdvi_request *request);
 
 /* Makes every check that comes before placement, and gives outputs that have only a dtype. */

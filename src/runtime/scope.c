@@ -151,7 +151,8 @@ pdv_error *pdvi_scope_check(const pdv_scope *scope) {
   pdv_error *error = pdvi_scope_check_open(scope);
   if (!error) error = pdvi_context_check_process(scope->context);
   if (error || !atomic_load_explicit(&scope->context->closing, memory_order_relaxed)) return error;
-  bool serves_queued_work = pdvi_thread_executor() && !scope->executor;
+  /* Such work may wait for a device's own thread, as a plan does for its partitions. */
+  bool serves_queued_work = pdvi_thread_executor() && (!scope->executor || scope->executor->serves);
   return serves_queued_work && !atomic_load(&scope->context->closed) ? NULL
                                                                      : pdvi_context_closed_error();
 }

@@ -131,3 +131,24 @@ TEST(a_replica_that_cannot_know_which_collectives_it_missed_does_not_go_on) {
                                 PDV_INVALID_ARGUMENT, "one element"),
                    1);
 }
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { SMALLEST_STACK = 1 << 20 };
+#else
+enum { SMALLEST_STACK = 256 << 10 };
+#endif
+
+TEST(runaway_recursion_fits_on_the_smallest_stack) {
+  open_context(1);
+  pdv_device *small = NULL;
+  pdv_parallel_options options = {.size = sizeof options, .stack_bytes = SMALLEST_STACK};
+  EXPECT_OK(pdv_parallel_create(rig.context, "cpu:0", &options, &small));
+  DEFINE("ping", x);
+  DEFINE("pong", call(r, "ping", LIST(call(r, "ping", LIST(pdv_alltoall(r, x, NULL, NULL))))));
+  EXPECT_OK(pdv_function_remove(rig.context, "ping"));
+  DEFINE("ping", call(r, "pong", &x, 1));
+  DEFINE("fails first", call(r, "ping", LIST(fail_on(r, x, EVERY_REPLICA))));
+  pdv_scope *s = scope_on(small);
+  EXPECT_FAILS(s, call(s, "ping", LIST(floats(s, "[1]"))), PDV_RESOURCE_EXHAUSTED, "nested");
+  EXPECT_FAILS(s, call(s, "fails first", LIST(floats(s, "[1]"))), PDV_DATA_LOSS);
+}

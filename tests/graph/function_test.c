@@ -1,5 +1,6 @@
 /* Recording functions, the library, and calls on each kind of device. */
 #include "graph/functions.h"
+#include "support/box_device.h"
 
 TEST_IN_BOTH_MODES(a_function_outlives_a_shape_and_a_device) {
   pdv_scope *s = open_parallel(2);
@@ -329,4 +330,87 @@ TEST(a_steps_messages_end_with_it) {
   call(s, "post", &sent, 1);
   pdv_scope_drop(s, sent);
   assert_true(is_released);
+}
+
+static void fail_before_calls(pdv_scope *s, void *arg) {
+  pdv_tensor **sums = arg;
+  const char *names[] = {"negate", "sum", "outer"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    pdv_scope *risky = pdv_scope_nest(s);
+    call(risky, names[i], LIST(fail_on(risky, floats(risky, "100"), REPLICA(1))));
+    pdv_error_release(pdv_scope_close(risky));
+  }
+  pdv_scope *risky = pdv_scope_nest(s);
+  call(risky, "fails first", LIST(floats(risky, "100")));
+  pdv_error_release(pdv_scope_close(risky));
+  sums[pdv_scope_replica(s)] = pdv_tensor_retain(pdv_allreduce(s, floats(s, "1"), PDV_SUM));
+}
+
+TEST(the_collectives_of_calls_that_a_failure_skipped_take_their_numbers) {
+  open_parallel(2);
+  DEFINE("negate", pdv_neg(r, x));
+  DEFINE("sum", pdv_allreduce(r, x, PDV_SUM));
+  DEFINE("outer", call(r, "sum", LIST(branch(r, bools(r, "1"), "negate", "negate", x))));
+  DEFINE("fails first", call(r, "outer", LIST(fail_on(r, x, REPLICA(1)))));
+  pdv_tensor *sums[2];
+  EXPECT_OK(pdv_parallel_run(rig.parallel, fail_before_calls, sums, NULL));
+  for (int i = 0; i < 2; i++) {
+    EXPECT_TENSOR(sums[i], "2");
+    pdv_tensor_release(sums[i]);
+  }
+}
+
+TEST_IN_BOTH_MODES(a_new_body_is_never_given_what_the_old_one_captured) {
+  pdv_scope *s = open_cpus(1);
+  pdv_tensor *first = floats(s, "10");
+  pdv_tensor *second = floats(s, "20");
+  DEFINE("inner", pdv_add(r, x, first));
+  DEFINE("outer", call(r, "inner", &x, 1));
+  EXPECT_OK(pdv_function_remove(rig.context, "inner"));
+  DEFINE("inner", pdv_sub(r, x, first));
+  EXPECT_TENSOR(call(s, "outer", LIST(floats(s, "1"))), "-9");
+  EXPECT_OK(pdv_function_remove(rig.context, "inner"));
+  DEFINE("inner", pdv_add(r, x, second));
+  EXPECT_FAILS(s, call(s, "outer", LIST(floats(s, "1"))), PDV_FAILED_PRECONDITION, "\"inner\"",
+               "other tensors");
+}
+
+TEST_IN_BOTH_MODES(a_plain_variable_is_refused_through_a_nested_call_too) {
+  pdv_scope *s = open_parallel(2);
+  pdv_scope *host = sync_scope_on(cpu(0));
+  pdv_tensor *v = pdv_variable(host, floats(host, "0"));
+  DEFINE("bump", (pdv_assign_add(r, v, x), x));
+  DEFINE("spread", pdv_add(r, x, pdv_replicate(r, v)));
+  DEFINE("calls bump", branch(r, bools(r, "1"), "spread", "bump", x));
+  DEFINE("calls spread", call(r, "spread", &x, 1));
+  EXPECT_FAILS(s, call(s, "calls bump", LIST(floats(s, "1"))), PDV_INVALID_ARGUMENT,
+               "captured tensor 0", "pdv_replicate");
+  EXPECT_TENSOR(call(s, "calls spread", LIST(floats(s, "{1|2}"))), "{1|2}");
+}
+
+TEST_IN_BOTH_MODES(it_runs_on_a_device_that_keeps_payloads) {
+  open_context(1);
+  DEFINE("f", pdv_neg(r, times(r, x, 2)));
+  DEFINE("same", x);
+  pdv_scope *s = scope_on(add_box()->device);
+  pdv_tensor *x = floats(s, "[1, 2]");
+  EXPECT_TENSOR(pdv_copy(s, call(s, "f", &x, 1), cpu(0)), "[-2, -4]");
+  EXPECT_TENSOR(pdv_copy(s, branch(s, bools(s, "0"), "f", "same", x), cpu(0)), "[1, 2]");
+}
+
+TEST_IN_BOTH_MODES(an_empty_function_and_a_result_given_twice) {
+  pdv_scope *s = open_parallel(2);
+  EXPECT_OK(pdv_function_end(pdv_function_begin(rig.context, "empty"), NULL, 0));
+  pdv_invoke(s, "empty", NULL, 0, NULL, 0);
+  EXPECT_ERROR(pdv_function_add(rig.context, &(pdv_function_def){.size = sizeof(pdv_function_def)}),
+               PDV_INVALID_ARGUMENT, "name");
+  pdv_scope *r = pdv_function_begin(rig.context, "twice");
+  pdv_tensor *y = pdv_neg(r, pdv_parameter(r, PDV_FLOAT32));
+  EXPECT_OK(pdv_function_end(r, LIST(y, y)));
+  pdv_tensor *results[2];
+  pdv_invoke(s, "twice", LIST(long_vector(s, 2)), results, 2);
+  pdv_tensor *other = pdv_neg(s, results[0]);
+  pdv_scope_drop(s, results[0]);
+  assert_true(value_of(pdv_unpack(s, other, 1)) == 2);
+  assert_true(value_of(pdv_unpack(s, results[1], 1)) == -2);
 }

@@ -132,6 +132,15 @@ TEST(an_elementwise_step_takes_over_its_inputs_memory) {
   assert_true(value_of(result) == 2);
 }
 
+TEST_IN_BOTH_MODES(an_input_that_a_nested_call_hands_back_is_left_alone) {
+  pdv_scope *s = open_parallel(2);
+  DEFINE("same", x);
+  DEFINE("f", pdv_neg(r, call(r, "same", &x, 1)));
+  pdv_tensor *input = long_vector(s, 2);
+  assert_true(value_of(pdv_unpack(s, call(s, "f", &input, 1), 1)) == -2);
+  assert_true(value_of(pdv_unpack(s, input, 1)) == 2);
+}
+
 static pdv_tensor *sum_of_sums(pdv_scope *r, pdv_tensor *x, int count) {
   pdv_tensor *parts[40];
   for (int i = 0; i < count; i++) parts[i] = i ? pdv_transpose(r, parts[i - 1], 0, NULL) : x;
@@ -180,8 +189,8 @@ static pdv_scope *on(pdv_scope *r, int id) {
 }
 
 static pdv_error *meet_another_kernel(pdv_call *op) {
-  latch_signal(&probes.arrived);
-  latch_wait(&probes.arrived, 2);
+  latch_signal(&probes.counted);
+  latch_wait(&probes.counted, 2);
   return pass_through(op);
 }
 
@@ -211,12 +220,25 @@ TEST_IN_BOTH_MODES(a_failure_or_a_deadline_ends_every_partition) {
   EXPECT_FAILS(s, call(s, "fails", &y, 1), PDV_DATA_LOSS, "CPU:2");
 }
 
+TEST(queued_calls_keep_their_partitions_while_the_context_closes) {
+  open_cpus(3);
+  define_probe("meet", 0, meet_another_kernel);
+  pdv_tensor *a = NULL;
+  DEFINE("f", (a = apply(on(r, 1), "meet", x), pdv_add(r, a, apply(on(r, 2), "meet", x))));
+  pdv_scope *s = async_scope_on(cpu(0));
+  pdv_tensor *result = call(s, "f", LIST(block_on(s, floats(s, "2"), EVERY_REPLICA)));
+  int opener = start_thread(open_gate_when_all_sleep, NULL);
+  EXPECT_OK(close_context());
+  EXPECT_OK(join_thread(opener));
+  EXPECT_TENSOR(result, "4");
+}
+
 enum { DEEP = 100000 };
 
 static pdv_error *add_and_call_a_deep_chain(void *out_value) {
   pdv_node *nodes = calloc(DEEP + 1, sizeof *nodes);
   struct {
-    char text[8];
+    char text[16];
     const char *address;
   } *names = calloc(DEEP + 1, sizeof *names);
   pdv_attr dtype = {"dtype", PDV_ATTR_DTYPE, .i = PDV_FLOAT32};
