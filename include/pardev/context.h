@@ -85,7 +85,7 @@ PDV_API PDV_MUST_USE pdv_error *pdv_context_close(pdv_context *context);
 PDV_API PDV_MUST_USE pdv_error *pdv_context_wait(pdv_context *context, pdv_scope *limit);
 
 /* Forgets cached placements now. Each queue drops its kernel states and spare memory now if it is
- * idle, and otherwise before its next op. */
+ * idle, and otherwise before its next op. The idle threads of partitions end. */
 PDV_API void pdv_context_clear_caches(pdv_context *context);
 
 /* Devices in the order of their registration. These three lend a device until it is removed or the

@@ -5,22 +5,29 @@
 #include "base/hash.h"
 #include "graph/workers.h"
 
+static void end_idle_workers(pdvi_extension *base) {
+  pdvi_library *library = (pdvi_library *)base;
+  pthread_mutex_lock(&library->lock);
+  pdvi_worker *workers = library->idle_workers;
+  library->idle_workers = NULL;
+  pthread_mutex_unlock(&library->lock);
+  pdvi_workers_end(workers);
+}
+
 /* Functions hold tensors, and those their context. */
 static void close_library(pdvi_extension *base) {
   pdvi_library *library = (pdvi_library *)base;
   pthread_mutex_lock(&library->lock);
   pdvi_function *function = library->oldest;
-  pdvi_worker *workers = library->idle_workers;
   memset(library->buckets, 0, sizeof library->buckets);
   library->oldest = library->newest = NULL;
-  library->idle_workers = NULL;
   library->is_closed = true;
   pthread_mutex_unlock(&library->lock);
   for (pdvi_function *newer; function; function = newer) {
     newer = function->newer;
     pdvi_function_release(function);
   }
-  pdvi_workers_end(workers);
+  end_idle_workers(base);
 }
 
 static void destroy_library(pdvi_extension *base) {
@@ -31,7 +38,7 @@ static void destroy_library(pdvi_extension *base) {
 pdv_error *pdvi_library_create(pdv_context *context) {
   pdvi_library *library = pdvi_allocate_zeroed(sizeof *library);
   if (!library) return pdvi_out_of_memory();
-  library->base = (pdvi_extension){destroy_library, close_library};
+  library->base = (pdvi_extension){destroy_library, close_library, end_idle_workers};
   pthread_mutex_init(&library->lock, NULL);
   context->library = &library->base;
   return NULL;

@@ -251,7 +251,7 @@ static void destroy_list(pdvi_extension *base) {
 pdv_error *pdvi_sessions_create(pdv_context *context) {
   session_list *list = pdvi_allocate_zeroed(sizeof *list);
   if (!list) return pdvi_out_of_memory();
-  list->base = (pdvi_extension){destroy_list, close_list};
+  list->base = (pdvi_extension){.destroy = destroy_list, .close = close_list};
   pthread_mutex_init(&list->lock, NULL);
   list->open.next_id = 1; /* so that a zeroed variable is no session */
   context->sessions = &list->base;

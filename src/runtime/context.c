@@ -92,6 +92,9 @@ void pdv_context_clear_caches(pdv_context *context) {
   pdvi_placement_forget(&context->placements);
   pthread_mutex_unlock(&context->lock);
   atomic_fetch_add(&context->cache_generation, 1);
+  /* A forked child has none of the threads that this would wait for. */
+  if (context->fork_generation == pdvi_fork_generation())
+    pdvi_extension_clear_caches(context->library);
   pdvi_executors_tidy(context);
 }
 

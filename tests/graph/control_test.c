@@ -152,3 +152,14 @@ TEST(runaway_recursion_fits_on_the_smallest_stack) {
   EXPECT_FAILS(s, call(s, "ping", LIST(floats(s, "[1]"))), PDV_RESOURCE_EXHAUSTED, "nested");
   EXPECT_FAILS(s, call(s, "fails first", LIST(floats(s, "[1]"))), PDV_DATA_LOSS);
 }
+
+TEST_IN_BOTH_MODES(a_replica_joins_while_the_others_loop) {
+  pdv_scope *s = open_parallel(3);
+  DEFINE("has data", pdv_less(r, floats(r, "0"), x));
+  pdv_tensor *seen = pdv_variable(s, floats(s, "0"));
+  DEFINE("step", (pdv_assign_add(r, seen, pdv_allreduce(r, floats(r, "1"), PDV_SUM)),
+                  pdv_sub(r, x, floats(r, "1"))));
+  DEFINE("epoch", (loop(r, "has data", "step", x), pdv_join(r)));
+  EXPECT_TENSOR(call(s, "epoch", LIST(floats(s, "{1|3|0}"))), "{1|1|1}");
+  EXPECT_TENSOR(pdv_read(s, seen), "{2|4|0}");
+}

@@ -414,3 +414,76 @@ TEST_IN_BOTH_MODES(an_empty_function_and_a_result_given_twice) {
   assert_true(value_of(pdv_unpack(s, other, 1)) == 2);
   assert_true(value_of(pdv_unpack(s, results[1], 1)) == -2);
 }
+
+static pdv_error *call_on_the_host(pdv_call *op) {
+  pdv_scope *s = pdv_scope_open(pdv_context_device(rig.context, 0));
+  probes.counted += (int)value_of(call(s, "placed", LIST(floats(s, "-2"))));
+  pdv_error *error = pdv_scope_close(s);
+  return error ? error : pass_through(op);
+}
+
+TEST_IN_BOTH_MODES(a_kernel_calls_a_function_that_has_partitions) {
+  pdv_scope *s = open_parallel(2);
+  define_probe("calls", 0, call_on_the_host);
+  DEFINE("placed", (x = pdv_neg(r, x), pdv_scope_set_device(r, cpu(1)), pdv_abs(r, x)));
+  DEFINE("f", apply(r, "calls", x));
+  EXPECT_TENSOR(call(s, "f", LIST(floats(s, "1"))), "{1|1}");
+  assert_int_equal(probes.counted, 4);
+}
+
+static pdv_error *call_while_it_changes(void *device) {
+  pdv_error *error = NULL;
+  for (int i = 0; !error && i < 200; i++) {
+    pdv_scope *s = pdv_scope_open(device);
+    pdv_scope *r = pdv_function_begin(rig.context, "f");
+    pdv_tensor *x = pdv_add(r, pdv_parameter(r, PDV_FLOAT32), pdv_neg(r, floats(r, "1")));
+    pdv_scope_set_device(r, pdv_context_device(rig.context, 1));
+    pdv_scope_fail(s, pdv_function_end(r, LIST(pdv_allreduce(r, x, PDV_MAX))));
+    pdv_tensor *result = call(s, "f", LIST(floats(s, "3")));
+    if (pdv_device_component_count(device)) result = pdv_unpack(s, result, 0);
+    probes.counted += !pdv_scope_error(s) && value_of(result) == 2;
+    pdv_scope_fail(s, pdv_function_remove(rig.context, "f"));
+    if (i % 16 == 0) pdv_context_clear_caches(rig.context);
+    error = pdv_scope_close(s);
+  }
+  return error;
+}
+
+TEST(threads_add_call_and_remove_one_function_at_once) {
+  open_parallel(2);
+  int threads[] = {start_thread(call_while_it_changes, rig.parallel),
+                   start_thread(call_while_it_changes, cpu(0)),
+                   start_thread(call_while_it_changes, cpu(0))};
+  for (int i = 0; i < COUNT_OF(threads); i++) EXPECT_OK(join_thread(threads[i]));
+  assert_int_equal(probes.counted, 600);
+  assert_int_equal(pdv_function_list(rig.context, NULL, 0), 0);
+}
+
+static pdv_error *attach_and_sum(void *replica) {
+  pdv_scope *s = NULL;
+  pdv_error *error = pdv_attach(rig.parallel, *(int *)replica, NULL, &s);
+  if (error) return error;
+  probes.counted += (int)value_of(call(s, "sum", LIST(floats(s, "1"))));
+  return pdv_detach(s);
+}
+
+TEST(attached_threads_meet_in_a_function) {
+  open_parallel(2);
+  DEFINE("sum", pdv_allreduce(r, x, PDV_SUM));
+  int replicas[] = {0, 1};
+  int other = start_thread(attach_and_sum, &replicas[1]);
+  EXPECT_OK(attach_and_sum(&replicas[0]));
+  EXPECT_OK(join_thread(other));
+  assert_int_equal(probes.counted, 4);
+}
+
+TEST(a_recording_outlives_its_context) {
+  pdv_scope *s = open_cpus(1);
+  pdv_tensor *captured = pdv_variable(s, floats(s, "1"));
+  DEFINE("kept", pdv_add(r, x, captured));
+  pdv_scope *r = pdv_function_begin(rig.context, "late");
+  pdv_tensor *y = call(r, "kept", LIST(pdv_parameter(r, PDV_FLOAT32)));
+  EXPECT_OK(close_context());
+  EXPECT_FAILS(s, call(s, "kept", &captured, 1), PDV_FAILED_PRECONDITION, "closed");
+  EXPECT_ERROR(pdv_function_end(r, &y, 1), PDV_FAILED_PRECONDITION, "closed");
+}

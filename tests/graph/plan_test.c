@@ -141,6 +141,13 @@ TEST_IN_BOTH_MODES(an_input_that_a_nested_call_hands_back_is_left_alone) {
   assert_true(value_of(pdv_unpack(s, input, 1)) == 2);
 }
 
+TEST(a_chain_may_take_over_an_input_that_it_reads_again) {
+  pdv_scope *s = open_cpus(1);
+  DEFINE("f", (x = pdv_concat(r, LIST(x, x), 0), pdv_sub(r, pdv_neg(r, times(r, x, 3)), x)));
+  pdv_tensor *ones = pdv_full(s, PDV_FLOAT32, 1, &(int64_t){10001}, 1);
+  EXPECT_TENSOR(pdv_sum_all(s, call(s, "f", &ones, 1)), "-80008");
+}
+
 static pdv_tensor *sum_of_sums(pdv_scope *r, pdv_tensor *x, int count) {
   pdv_tensor *parts[40];
   for (int i = 0; i < count; i++) parts[i] = i ? pdv_transpose(r, parts[i - 1], 0, NULL) : x;
@@ -231,6 +238,17 @@ TEST(queued_calls_keep_their_partitions_while_the_context_closes) {
   EXPECT_OK(close_context());
   EXPECT_OK(join_thread(opener));
   EXPECT_TENSOR(result, "4");
+}
+
+TEST(a_partitions_thread_goes_with_its_device) {
+  pdv_scope *s = open_cpus(2);
+  DEFINE("f", (x = pdv_neg(r, x), pdv_abs(on(r, 1), x)));
+  EXPECT_TENSOR(call(s, "f", LIST(floats(s, "2"))), "2");
+  assert_int_equal(extra_threads(), 1);
+  EXPECT_OK(pdv_device_remove(cpu(1)));
+  AWAIT(extra_threads() == 0);
+  EXPECT_FAILS(s, call(s, "f", LIST(floats(s, "2"))), PDV_FAILED_PRECONDITION, "removed");
+  AWAIT(extra_threads() == 0);
 }
 
 enum { DEEP = 100000 };
