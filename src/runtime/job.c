@@ -93,18 +93,18 @@ static pdvi_job *new_job(pdv_scope *scope, const pdvi_request *request, const pd
   return job;
 }
 
-static pdv_error *take_inputs(pdvi_job *job, pdv_tensor *const *inputs) {
+static pdv_error *take_inputs(pdvi_job *job, const pdvi_request *request) {
   pdv_call *call = pdvi_job_call(job);
   pdv_scope *scope = job->scope;
-  for (int i = 0; i < job->input_count; i++) {
-    pdv_tensor *input = inputs[i];
+  for (int i = 0; i < request->input_count; i++) {
+    pdv_tensor *input = request->inputs[i];
     bool is_plain = input && input->device && input->device->context == scope->context &&
                     !(scope->is_replica && input->device->depth);
     pdv_error *error =
         is_plain ? NULL : pdvi_scope_resolve(scope, input, pdv_call_input_name(call, i), &input);
     if (error) return error;
     /* Others may hold the whole, though only the whole holds this replica's part. */
-    if (input != inputs[i] && pdvi_has_bit(job->donated, i)) job->donated -= (uint8_t)(1U << i);
+    if (!is_plain && pdvi_has_bit(job->donated, i)) job->donated -= (uint8_t)(1U << i);
     if (pdvi_has_bit(job->op->def.updated_inputs, i) && !input->is_variable)
       return pdv_error_new(PDV_INVALID_ARGUMENT, "%s must be a variable",
                            pdv_call_input_name(call, i));
@@ -211,7 +211,7 @@ static pdv_error *make_job(pdv_scope *scope, const pdvi_request *request, pdvi_j
   if (error) return error;
   pdvi_job *job = new_job(scope, request, op);
   if (!job) return pdvi_out_of_memory();
-  error = take_inputs(job, request->inputs);
+  error = take_inputs(job, request);
   if (!error) error = make_outputs(job);
   if (!error) error = settle_dtypes(job);
   if (error) {
@@ -227,7 +227,7 @@ pdv_error *pdvi_request_outline(pdv_scope *scope, const pdvi_request *request) {
   pdv_error *error = pdvi_scope_check(scope);
   if (error) return error;
   error = make_job(scope, request, &job);
-  if (error) return pdvi_error_locate(error, request->name, NULL, -1);
+  if (!job) return pdvi_error_locate(error, request->name, NULL, -1);
   for (int i = 0; i < job->output_count; i++)
     request->outputs[i] = pdv_tensor_retain(pdvi_call_outputs(pdvi_job_call(job))[i]);
   pdvi_job_destroy(job);
