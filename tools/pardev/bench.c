@@ -57,8 +57,8 @@ static const char *const default_names[] = {
 static const char usage[] =
     "pardev bench [FLAG...] [WORKLOAD...]\n\n"
     "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
-    "plan-NODES, and with -BYTES after them: allreduce, reducescatter, allgather, broadcast, alltoall,\n"
-    "named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
+    "plan-NODES, and with -BYTES after them: allreduce, reducescatter, allgather, broadcast,\n"
+    "alltoall, named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
     "tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
 
 typedef struct options {
