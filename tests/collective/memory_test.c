@@ -132,6 +132,8 @@ static void carry_on(pdv_scope *s, int r) {
     if (!error && got == 3 * round) latch_signal(&reached[0]);
     bool is_knock_on = pdv_error_code(error) == PDV_CANCELLED;
     REQUIRE_ERROR(error, !error ? PDV_OK : is_knock_on ? PDV_CANCELLED : PDV_RESOURCE_EXHAUSTED);
+    if (is_knock_on && call == MESSAGE)
+      break; /* a cancelled receive leaves its message to the next */
   }
 }
 
