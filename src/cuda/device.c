@@ -93,21 +93,32 @@ static pdv_error *combine(void *state, void *queue, const pdv_combination *combi
   return error ? error : end(gpu_of(state), pdvi_cuda_combine(queue, combination));
 }
 
+/* A lost GPU's fences pass at once, though they may stand for other GPUs' work. */
+static void make_up_for_loss(pdvi_gpu *gpu) {
+  if (atomic_load(&gpu->failure)) pdvi_nccl_await_survivors(gpu->machine);
+}
+
 static pdv_error *record_fence(void *state, void *queue, void **out_fence) {
   pdvi_gpu *gpu = gpu_of(state);
   pdvi_stream *stream = queue;
   pdv_error *error = begin(gpu, stream);
-  if (error) return pdvi_error_first(error, pdvi_gpu_await_stream(gpu, stream->handle));
-  pdvi_event *event = NULL;
-  error = pdvi_event_record(gpu, stream->handle, &event);
-  if (!error) pdvi_alarm_attach(stream, event);
-  *out_fence = event;
-  return end(gpu, error);
+  if (error) {
+    error = pdvi_error_first(error, pdvi_gpu_await_stream(gpu, stream->handle));
+  } else {
+    pdvi_event *event = NULL;
+    error = pdvi_event_record(gpu, stream->handle, &event);
+    if (!error) pdvi_alarm_attach(stream, event);
+    *out_fence = event;
+    pdvi_gpu_leave(gpu);
+  }
+  make_up_for_loss(gpu);
+  return error;
 }
 
 static pdv_error *wait_fence(void *state, void *queue, void *fence, bool reads) {
   pdvi_gpu *gpu = gpu_of(state);
   pdvi_stream *stream = queue;
+  make_up_for_loss(((pdvi_event *)fence)->gpu);
   /* A failed GPU's events pass, but what they stand for was never written. */
   pdv_error *error = reads ? pdvi_gpu_failure(((pdvi_event *)fence)->gpu) : NULL;
   if (!error) error = pdvi_gpu_enter(gpu);
@@ -119,7 +130,9 @@ static pdv_error *wait_fence(void *state, void *queue, void *fence, bool reads) 
 
 static bool await_fence(void *state, void *fence, double seconds) {
   (void)state;
-  return pdvi_event_await(fence, pdvi_after(pdvi_now(), seconds));
+  bool has_passed = pdvi_event_await(fence, pdvi_after(pdvi_now(), seconds));
+  make_up_for_loss(((pdvi_event *)fence)->gpu);
+  return has_passed;
 }
 
 static pdv_error *fence_error(void *state, void *fence) {

@@ -86,4 +86,13 @@ test_so_does_one_that_cublas_or_nccl_meets_first() {
   done
 }
 
+# These launches lie around the tour's first NCCL call. Memory freed too soon would be a finding.
+test_a_lost_gpu_leaves_the_others_their_memory_until_nccl_has_ended() {
+  local launch
+  for launch in {18..23}; do
+    run 0 simulated --sticky --fail-at="cuLaunchKernel:$launch" 2 "$tour"
+    contains out CUDA_ERROR_ILLEGAL_ADDRESS
+  done
+}
+
 run_tests

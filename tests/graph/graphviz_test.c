@@ -1,4 +1,5 @@
 /* What the real `dot` makes of the exported text. */
+#include <errno.h>
 #include <jansson.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -79,7 +80,11 @@ static void draw(char *text) {
   int status = posix_spawnp(&dot, "dot", &actions, NULL,
                             (char *[]){(char[]){"dot"}, (char[]){"-Tjson"}, NULL}, environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (status) fail_msg("cannot run dot, of the package graphviz: error %d", status);
+  if (status == ENOENT) {
+    print_message("there is no dot, of the package graphviz\n");
+    skip();
+  }
+  assert_int_equal(status, 0);
   assert_int_equal(waitpid(dot, &status, 0), dot);
   assert_int_equal(status, 0);
   assert_int_equal(lseek(out, 0, SEEK_SET), 0);

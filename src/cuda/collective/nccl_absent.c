@@ -9,3 +9,5 @@ pdv_error *pdvi_combine_in_any_order(pdvi_stream *stream, const pdv_combination 
 }
 
 void pdvi_nccl_close(pdvi_machine *machine) { (void)machine; }
+
+void pdvi_nccl_await_survivors(pdvi_machine *machine) { (void)machine; }

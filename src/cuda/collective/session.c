@@ -229,6 +229,18 @@ pdv_error *pdvi_nccl_add_verdict(pdvi_nccl *nccl, pdvi_stream *stream) {
   return error ? error : pdvi_launch(stream, pdvi_verdict_image, "pdvi_verdict", 1, 1, &arguments);
 }
 
+void pdvi_nccl_await_survivors(pdvi_machine *machine) {
+  pdvi_nccl *nccl = atomic_load(&machine->nccl);
+  pdv_error *is_forked = nccl ? pdvi_driver_check_process() : NULL;
+  pdv_error_release(is_forked);
+  for (int i = 0; nccl && !is_forked && i < machine->gpu_count; i++) {
+    pthread_mutex_lock(&nccl->lock);
+    const pdvi_stream *stream = nccl->streams[i];
+    pthread_mutex_unlock(&nccl->lock);
+    if (stream) pdv_error_release(pdvi_gpu_await_stream(stream->gpu, stream->handle));
+  }
+}
+
 void pdvi_nccl_close(pdvi_machine *machine) {
   pdvi_nccl *nccl = atomic_load(&machine->nccl);
   /* A forked child has neither the thread nor the use of the GPUs. */
