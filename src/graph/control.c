@@ -376,17 +376,18 @@ static void rerun_for_gradient(pdv_scope *scope, const pdv_backward *backward) {
   pdvi_bytes_free(inputs);
 }
 
+static const pdv_op_def ops[] = {
+    [CALL] = {.name = "call", .summary = "A function's results", .inputs = {"inputs"}},
+    [COND] = {.name = "cond",
+              .summary = "The results of one of two functions",
+              .inputs = {"condition", "inputs"},
+              .min_inputs = 1},
+    [WHILE] = {.name = "while",
+               .summary =
+                   "The first inputs, after body has replaced them for as long as test holds",
+               .inputs = {"inputs"}}};
+
 pdv_error *pdvi_control_register(pdv_context *context) {
-  static const pdv_op_def ops[] = {
-      [CALL] = {.name = "call", .summary = "A function's results", .inputs = {"inputs"}},
-      [COND] = {.name = "cond",
-                .summary = "The results of one of two functions",
-                .inputs = {"condition", "inputs"},
-                .min_inputs = 1},
-      [WHILE] = {.name = "while",
-                 .summary =
-                     "The first inputs, after body has replaced them for as long as test holds",
-                 .inputs = {"inputs"}}};
   pdv_error *error = NULL;
   for (control_kind kind = CALL; !error && kind <= WHILE; kind++) {
     pdv_op_def op = ops[kind];
@@ -406,14 +407,13 @@ pdv_error *pdvi_control_register(pdv_context *context) {
 static void apply(pdv_scope *scope, control_kind kind, const char *const names[2],
                   pdv_tensor *const *inputs, int input_count, pdv_tensor **outputs,
                   int output_count) {
-  static const char *const ops[] = {[CALL] = "call", [COND] = "cond", [WHILE] = "while"};
   pdv_attr attrs[2];
   for (int i = 0; i < function_count(kind); i++) {
     attrs[i] = (pdv_attr){.type = PDV_ATTR_TEXT};
     memcpy(attrs[i].name, function_attrs[kind][i].name, strlen(function_attrs[kind][i].name));
     if (names[i]) memcpy(attrs[i].text, names[i], strnlen(names[i], sizeof attrs[i].text));
   }
-  pdvi_apply_many(scope, ops[kind], inputs, input_count, attrs, function_count(kind), outputs,
+  pdvi_apply_many(scope, ops[kind].name, inputs, input_count, attrs, function_count(kind), outputs,
                   output_count);
 }
 

@@ -9,7 +9,7 @@
 
 void pdvi_function_release(pdvi_function *function) {
   if (!function || !pdvi_unref(&function->refs)) return;
-  for (int i = 0; i < PDVI_PLAN_VARIANTS; i++) pdvi_plan_release(atomic_load(&function->plans[i]));
+  for (int i = 0; i < PDVI_PLAN_VARIANTS; i++) pdvi_plan_destroy(atomic_load(&function->plans[i]));
   pdvi_graph_release(function->graph);
   pdvi_free(function);
 }
@@ -35,7 +35,7 @@ pdv_error *pdvi_function_plan(pdv_context *context, pdvi_function *function, uns
     if (atomic_compare_exchange_strong(&function->plans[flags], &plan, made))
       plan = made;
     else
-      pdvi_plan_release(made);
+      pdvi_plan_destroy(made);
   }
   *out_plan = plan;
   return NULL;

@@ -92,7 +92,3 @@ bool pdvi_graphs_equal(const pdvi_graph *a, const pdvi_graph *b) {
   for (int i = 0; is_same && i < a->node_count; i++) is_same = same_node(a->nodes[i], b->nodes[i]);
   return is_same;
 }
-
-const char *pdvi_node_op_name(const pdvi_node *node) {
-  return node->op ? node->op->def.name : node->tensor ? "constant" : "placeholder";
-}

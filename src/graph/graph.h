@@ -79,7 +79,4 @@ static inline bool pdvi_op_is_stateful(const pdvi_op *op) {
   return op && op->def.flags & PDV_OP_STATEFUL;
 }
 
-/* "placeholder" or "constant" for a source. */
-const char *pdvi_node_op_name(const pdvi_node *node);
-
 #endif

@@ -83,8 +83,7 @@ pdv_error *pdvi_plan_create(pdv_context *context, const pdvi_plan_request *reque
                             pdvi_plan **out_plan) {
   pdvi_plan *plan = pdvi_allocate(sizeof *plan);
   if (!plan) return pdvi_out_of_memory();
-  *plan = (pdvi_plan){.refs = 1,
-                      .graph = pdvi_graph_retain(request->graph),
+  *plan = (pdvi_plan){.graph = pdvi_graph_retain(request->graph),
                       .kind = request->kind,
                       .flags = request->flags,
                       .feed_count = request->feed_count,
@@ -98,18 +97,13 @@ pdv_error *pdvi_plan_create(pdv_context *context, const pdvi_plan_request *reque
     error = pdvi_out_of_memory();
   pdvi_arena_free(&draft.scratch);
   pdvi_free(draft.values);
-  if (error) pdvi_plan_release(plan);
+  if (error) pdvi_plan_destroy(plan);
   *out_plan = error ? NULL : plan;
   return error;
 }
 
-pdvi_plan *pdvi_plan_retain(pdvi_plan *plan) {
-  pdvi_ref(&plan->refs);
-  return plan;
-}
-
-void pdvi_plan_release(pdvi_plan *plan) {
-  if (!plan || !pdvi_unref(&plan->refs)) return;
+void pdvi_plan_destroy(pdvi_plan *plan) {
+  if (!plan) return;
   pdvi_program_retire(plan->program);
   pdvi_folded_destroy(plan);
   pdvi_free(plan->steps);

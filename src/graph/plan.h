@@ -84,7 +84,6 @@ typedef struct pdvi_partition {
 
 /* Slots come in this order: feeds, bound tensors, folded constants, and then all the others. */
 typedef struct pdvi_plan {
-  pdvi_refs refs;
   pdvi_graph *graph; /* a reference */
   pdvi_arena arena;
   const char *kind;
@@ -116,8 +115,7 @@ typedef struct pdvi_plan {
 pdv_error *pdvi_plan_create(pdv_context *context, const pdvi_plan_request *request,
                             pdvi_plan **out_plan);
 
-pdvi_plan *pdvi_plan_retain(pdvi_plan *plan);
-void pdvi_plan_release(pdvi_plan *plan);
+void pdvi_plan_destroy(pdvi_plan *plan);
 
 static inline int pdvi_first_folded_slot(const pdvi_plan *plan) {
   return plan->feed_count + plan->bound_count;

@@ -36,7 +36,7 @@ static int normalise(pdvi_set *set) {
 
 void pdvi_subgraph_release(pdvi_subgraph *subgraph) {
   if (!subgraph || !pdvi_unref(&subgraph->refs)) return;
-  for (int i = 0; i < PDVI_PLAN_USES; i++) pdvi_plan_release(subgraph->plans[i]);
+  for (int i = 0; i < PDVI_PLAN_USES; i++) pdvi_plan_destroy(subgraph->plans[i]);
   pdvi_free(subgraph);
 }
 

@@ -229,11 +229,17 @@ pdv_error *pdvi_nccl_add_verdict(pdvi_nccl *nccl, pdvi_stream *stream) {
   return error ? error : pdvi_launch(stream, pdvi_verdict_image, "pdvi_verdict", 1, 1, &arguments);
 }
 
-void pdvi_nccl_await_survivors(pdvi_machine *machine) {
+/* NULL if there is none, and in a forked child, which has neither its thread nor its GPUs. */
+static pdvi_nccl *live_session(pdvi_machine *machine) {
   pdvi_nccl *nccl = atomic_load(&machine->nccl);
   pdv_error *is_forked = nccl ? pdvi_driver_check_process() : NULL;
   pdv_error_release(is_forked);
-  for (int i = 0; nccl && !is_forked && i < machine->gpu_count; i++) {
+  return is_forked ? NULL : nccl;
+}
+
+void pdvi_nccl_await_survivors(pdvi_machine *machine) {
+  pdvi_nccl *nccl = live_session(machine);
+  for (int i = 0; nccl && i < machine->gpu_count; i++) {
     pthread_mutex_lock(&nccl->lock);
     const pdvi_stream *stream = nccl->streams[i];
     pthread_mutex_unlock(&nccl->lock);
@@ -242,11 +248,8 @@ void pdvi_nccl_await_survivors(pdvi_machine *machine) {
 }
 
 void pdvi_nccl_close(pdvi_machine *machine) {
-  pdvi_nccl *nccl = atomic_load(&machine->nccl);
-  /* A forked child has neither the thread nor the use of the GPUs. */
-  pdv_error *is_forked = nccl ? pdvi_driver_check_process() : NULL;
-  pdv_error_release(is_forked);
-  if (!nccl || is_forked) return;
+  pdvi_nccl *nccl = live_session(machine);
+  if (!nccl) return;
   pthread_mutex_lock(&nccl->lock);
   nccl->is_closing = true;
   pthread_cond_signal(&nccl->changed);
