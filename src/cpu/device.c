@@ -90,7 +90,7 @@ static pdv_error *add_device(pdv_context *context, hwloc_topology_t topology, co
 
 pdv_error *pdvi_cpu_add_devices(pdv_context *context, pdv_cpu_layout layout, int count) {
   hwloc_topology_t topology;
-  pdv_error *error = pdvi_topology_load(&topology);
+  pdv_error *error = pdvi_topology_acquire(&topology);
   if (error) return error;
   hwloc_obj_t place = NULL;
   for (int i = 0; !error && (count == 0 || i < count); i++) {
@@ -100,7 +100,7 @@ pdv_error *pdvi_cpu_add_devices(pdv_context *context, pdv_cpu_layout layout, int
     error = add_device(context, topology, NULL, layout == PDV_CPU_UNPINNED ? NULL : place->cpuset,
                        NULL);
   }
-  hwloc_topology_destroy(topology);
+  pdvi_topology_release(topology);
   return error;
 }
 
@@ -109,7 +109,7 @@ pdv_error *pdv_cpu_device_add(pdv_context *context, const char *name, const char
   if (out_device) *out_device = NULL;
   if (!context) return pdvi_null_argument(__func__, "context");
   hwloc_topology_t topology;
-  pdv_error *error = pdvi_topology_load(&topology);
+  pdv_error *error = pdvi_topology_acquire(&topology);
   if (error) return error;
   hwloc_bitmap_t set = NULL;
   if (cpus) {
@@ -118,6 +118,6 @@ pdv_error *pdv_cpu_device_add(pdv_context *context, const char *name, const char
   }
   if (!error) error = add_device(context, topology, name, set, out_device);
   hwloc_bitmap_free(set);
-  hwloc_topology_destroy(topology);
+  pdvi_topology_release(topology);
   return error;
 }

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <hwloc/linux.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -26,7 +28,7 @@ static pdv_error *load_failure(int number) {
                        number);
 }
 
-pdv_error *pdvi_topology_load(hwloc_topology_t *out_topology) {
+static pdv_error *load(hwloc_topology_t *out_topology) {
   hwloc_topology_t topology;
   if (hwloc_topology_init(&topology) != 0) return load_failure(errno);
   /* Left alone, hwloc visits every CPU with the calling thread. Caches and dies are where
@@ -41,6 +43,41 @@ pdv_error *pdvi_topology_load(hwloc_topology_t *out_topology) {
   }
   *out_topology = topology;
   return NULL;
+}
+
+/* Loading reads dozens of files for each CPU, and is most of the cost of a context, so the last
+ * topology is kept. Its user takes it out of here, which needs no lock that a fork could orphan. */
+static _Atomic(hwloc_topology_t) spare;
+
+/* With one of its variables, hwloc may describe any machine, or read a file that has changed. */
+static bool is_hwloc_steered(void) {
+  for (char **entry = environ; entry && *entry; entry++)
+    if (strncmp(*entry, "HWLOC_", strlen("HWLOC_")) == 0) return true;
+  return false;
+}
+
+/* A change of cgroup, or a CPU that goes offline, shows in the mask too. */
+static bool matches_process(hwloc_topology_t topology) {
+  hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
+  bool matches = allowed && hwloc_linux_get_tid_cpubind(topology, getpid(), allowed) == 0 &&
+                 hwloc_bitmap_isequal(allowed, hwloc_topology_get_topology_cpuset(topology));
+  hwloc_bitmap_free(allowed);
+  return matches;
+}
+
+pdv_error *pdvi_topology_acquire(hwloc_topology_t *out_topology) {
+  hwloc_topology_t kept = is_hwloc_steered() ? NULL : atomic_exchange(&spare, NULL);
+  if (kept && matches_process(kept)) {
+    *out_topology = kept;
+    return NULL;
+  }
+  if (kept) hwloc_topology_destroy(kept);
+  return load(out_topology);
+}
+
+void pdvi_topology_release(hwloc_topology_t topology) {
+  if (!is_hwloc_steered()) topology = atomic_exchange(&spare, topology);
+  if (topology) hwloc_topology_destroy(topology);
 }
 
 /* A node of memory alone has no CPUs, or those of the ordinary node before it. */

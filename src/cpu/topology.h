@@ -8,8 +8,10 @@
 
 #include "base/text.h"
 
-/* Destroy it with hwloc_topology_destroy. It holds only what the process's affinity mask allows. */
-pdv_error *pdvi_topology_load(hwloc_topology_t *out_topology);
+/* It holds only what the process's affinity mask allows now, and is the caller's alone, to read,
+ * until it is released. */
+pdv_error *pdvi_topology_acquire(hwloc_topology_t *out_topology);
+void pdvi_topology_release(hwloc_topology_t topology);
 
 /* The layout's cores or nodes in order, so that neighbours share a node. Pass NULL for the first;
  * NULL follows the last. There is always one. */

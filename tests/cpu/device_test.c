@@ -1,5 +1,6 @@
 /* Layouts on imaginary machines, and binding and memory on this one. */
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "ops/check.h"
@@ -148,6 +149,26 @@ static void devices_keep_within_the_process_mask(void **state) {
   }
 }
 
+static void a_context_sees_the_machine_as_it_is_now(void **state) {
+  (void)state;
+  open_context(NULL, PDV_CPU_UNPINNED, 1);
+  char whole[256];
+  snprintf(whole, sizeof whole, "%s", pdv_device_description(pdv_context_device(context, 0)));
+
+  open_context("pu:1", PDV_CPU_UNPINNED, 1);
+  EXPECT_DEVICES("unpinned on CPU 0, NUMA node 0");
+  assert_int_equal(unsetenv("HWLOC_SYNTHETIC"), 0);
+  open_context(NULL, PDV_CPU_UNPINNED, 1);
+  EXPECT_DEVICES(whole);
+
+  pin_caller();
+  open_context(NULL, PDV_CPU_UNPINNED, 1);
+  assert_non_null(strstr(pdv_device_description(pdv_context_device(context, 0)), "on CPU "));
+  assert_int_equal(sched_setaffinity(0, sizeof original_mask, &original_mask), 0);
+  open_context(NULL, PDV_CPU_UNPINNED, 1);
+  EXPECT_DEVICES(whole);
+}
+
 static pdv_error *scalar_shape(pdv_call *call) { return pdv_call_set_shape(call, 0, 0, NULL); }
 
 static pdv_error *write_misalignment(pdv_call *call) {
@@ -191,6 +212,7 @@ int main(void) {
       MACHINE_TEST(threads_are_bound_and_the_caller_is_not),
       MACHINE_TEST(an_unpinned_thread_does_not_inherit_a_pin),
       MACHINE_TEST(devices_keep_within_the_process_mask),
+      MACHINE_TEST(a_context_sees_the_machine_as_it_is_now),
       MACHINE_TEST(memory_is_aligned_and_its_lack_is_an_error),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
