@@ -31,6 +31,7 @@ typedef struct options {
   const char *data;
   const char *trace;
   int64_t cpus;
+  flag_values plugins;
   int64_t epochs;
   int64_t steps;
   int64_t batch;
@@ -210,6 +211,7 @@ static options parse_options(int argc, char **argv) {
       {"--devices", "LIST", "the replicas, as CPU:0,CPU:1 (default: all CPUs, two at least)",
        .text = &o.devices},
       cpus_flag(&o.cpus),
+      plugin_flag(&o.plugins),
       {"--mode", "eager|async|run|function", "how a step is run (default function)",
        .choice = &o.mode},
       {"--epochs", "N", "passes over the data (default 12)", .number = &o.epochs, .min = 1,
@@ -236,6 +238,7 @@ int main(int argc, char **argv) {
 
   /* The context owns the devices and their threads. The parallel device stands for several. */
   pdv_context *context = create_context(o.cpus);
+  load_plugins(context, &o.plugins);
   const char *devices = o.devices ? o.devices : two_or_more_cpus(context, "CPU:*");
   check(pdv_context_find_device(context, "CPU:0", &t.host));
   check(pdv_parallel_create(context, devices, NULL, &t.parallel));

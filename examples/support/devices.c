@@ -14,6 +14,15 @@ pdv_context *create_context(int64_t cpus) {
   return context;
 }
 
+flag plugin_flag(flag_values *files) {
+  return (flag){"--plugin", "FILE", "load its devices, ops and kernels; may be repeated",
+                .values = files};
+}
+
+void load_plugins(pdv_context *context, const flag_values *files) {
+  for (int i = 0; i < files->count; i++) check(pdv_plugin_load(context, files->texts[i]));
+}
+
 const char *two_or_more_cpus(pdv_context *context, const char *spec) {
   pdv_device *second = NULL;
   pdv_error *error = pdv_context_find_device(context, "CPU:1", &second);

@@ -12,6 +12,12 @@ flag cpus_flag(int64_t *cpus);
 /* A context with `cpus` CPU devices, or one a usable core if that is 0. Exits on failure. */
 pdv_context *create_context(int64_t cpus);
 
+/* The --plugin flag, which adds to `*files`. */
+flag plugin_flag(flag_values *files);
+
+/* Exits on failure. */
+void load_plugins(pdv_context *context, const flag_values *files);
+
 /* `spec` if the context has a second CPU device; otherwise two replicas that share the first. */
 const char *two_or_more_cpus(pdv_context *context, const char *spec);
 

@@ -45,9 +45,18 @@ bool parse_number(const char *text, int64_t min, int64_t max, int64_t *out_numbe
   return errno == 0 && end != text && !*end && *out_number >= min && *out_number <= max;
 }
 
+static void add_value(const flag *f, const char *value) {
+  flag_values *values = f->values;
+  if (values->count == MOST_FLAG_VALUES) {
+    errx(EXIT_USAGE, "%s may be given at most %d times", f->name, values->count);
+  }
+  values->texts[values->count++] = value;
+}
+
 static void set_value(const flag *f, const char *value) {
   if (!value || !*value) errx(EXIT_USAGE, "%s needs a value: %s", f->name, f->value);
   if (f->text) *f->text = value;
+  if (f->values) add_value(f, value);
   if (f->choice) *f->choice = find_choice(f, value);
   if (f->number && !parse_number(value, f->min, f->max, f->number)) {
     errx(EXIT_USAGE, "%s takes a whole number from %" PRId64 " to %" PRId64 ", not '%s'", f->name,

@@ -5,16 +5,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, MOST_FLAG_VALUES = 16 };
 
-/* Exactly one of `on`, `text`, `number` and `choice` is set. It keeps its value unless the flag is
- * given. A table ends with a flag that has no name. */
+/* The values of a flag that may be given several times, in their order. */
+typedef struct flag_values {
+  const char *texts[MOST_FLAG_VALUES];
+  int count;
+} flag_values;
+
+/* Exactly one of `on`, `text`, `values`, `number` and `choice` is set. It keeps its value unless
+ * the flag is given. A table ends with a flag that has no name. */
 typedef struct flag {
   const char *name;  /* with its dashes */
   const char *value; /* for --help; a choice's words, as in "red|green" */
   const char *help;
   bool *on;
   const char **text;
+  flag_values *values;
   int64_t *number; /* from `min` to `max` */
   int64_t min;
   int64_t max;

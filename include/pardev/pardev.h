@@ -27,6 +27,7 @@
 #include <pardev/kernel.h>
 #include <pardev/ops.h>
 #include <pardev/parallel.h>
+#include <pardev/plugin.h>
 #include <pardev/scope.h>
 #include <pardev/session.h>
 #include <pardev/tensor.h>

@@ -58,6 +58,7 @@ void pdvi_context_release(pdv_context *context) {
   pdvi_extension_destroy(context->library);
   pdvi_tracer_release(context->tracer);
   pdvi_extension_destroy(context->sessions);
+  pdvi_extension_destroy(context->plugins);
   pdvi_registry_destroy(&context->registry);
   pthread_mutex_destroy(&context->lock);
   pthread_mutex_destroy(&context->failure_lock);

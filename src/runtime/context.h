@@ -48,6 +48,7 @@ struct pdv_context {
   uint64_t executors_started;
   pdvi_placement_cache placements;
   pdvi_extension *steps; /* where sends meet receives */
+  pdvi_extension *plugins;
 
   pdvi_discovery discovery;
 

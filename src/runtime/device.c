@@ -144,6 +144,26 @@ static pdv_error *describe(pdv_device *device, const pdv_device_def *def) {
   return error ? error : adopt_components(device, def);
 }
 
+pdv_error *pdvi_device_stage(pdv_context *context, const pdv_device_def *def,
+                             const pdv_device_table *table, pdv_device **out_device) {
+  pdv_device *device = pdvi_allocate(sizeof *device);
+  if (!device) {
+    if (table->destroy) table->destroy(def->state);
+    return pdvi_out_of_memory();
+  }
+  *device = (pdv_device){.context = context, .state = def->state, .table = *table, .refs = 1};
+  pdvi_ref(&context->refs);
+  pthread_mutex_init(&device->buffer_lock, NULL);
+  pdv_error *error = describe(device, def);
+  if (error) {
+    pdv_device_release(device);
+    return error;
+  }
+  pdvi_discover(context, device->name.type); /* the built-in ones come first */
+  *out_device = device;
+  return NULL;
+}
+
 /* One past the highest, so that a removed device's name is not reused while later ones live. */
 static int next_id(const pdv_context *context, const pdvi_name *pattern) {
   int id = 0;
@@ -167,7 +187,8 @@ static bool make_room(pdv_context *context) {
   return true;
 }
 
-static pdv_error *enlist(pdv_context *context, pdv_device *device) {
+pdv_error *pdvi_device_enlist(pdv_device *device) {
+  pdv_context *context = device->context;
   if (atomic_load(&context->closed)) return pdvi_context_closed_error();
   for (int i = 0; i < device->component_count; i++)
     if (atomic_load(&device->components[i]->removed))
@@ -197,20 +218,16 @@ pdv_error *pdv_device_register(pdv_context *context, const pdv_device_def *def,
   if (!error && !given.table) error = pdvi_null_argument(__func__, "def or its table");
   if (!error) error = pdvi_read_sized(__func__, given.table, &table, sizeof table);
   if (error) return error;
-
-  pdv_device *device = context ? pdvi_allocate(sizeof *device) : NULL;
-  if (!device) {
+  if (!context) {
     if (table.destroy) table.destroy(given.state);
-    return context ? pdvi_out_of_memory() : pdvi_null_argument(__func__, "context");
+    return pdvi_null_argument(__func__, "context");
   }
-  *device = (pdv_device){.context = context, .state = given.state, .table = table, .refs = 1};
-  pdvi_ref(&context->refs);
-  pthread_mutex_init(&device->buffer_lock, NULL);
-  error = describe(device, &given);
+
+  pdv_device *device = NULL;
+  error = pdvi_device_stage(context, &given, &table, &device);
   if (!error) {
-    pdvi_discover(context, device->name.type); /* the built-in ones come first */
     pthread_mutex_lock(&context->lock);
-    error = enlist(context, device);
+    error = pdvi_device_enlist(device);
     pthread_mutex_unlock(&context->lock);
   }
   if (error) {

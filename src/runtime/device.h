@@ -81,6 +81,15 @@ static inline pdv_device *pdvi_device_team_owner(pdv_device *device) {
   return device->table.flags & PDV_DEVICE_FANS_OUT ? device : NULL;
 }
 
+/* Checks and copies a definition into a device that is in no list yet. Takes the state, on failure
+ * too. `table` stands for the definition's, and both are of our size. */
+pdv_error *pdvi_device_stage(pdv_context *context, const pdv_device_def *def,
+                             const pdv_device_table *table, pdv_device **out_device);
+
+/* Appends a staged device to its context's list, which takes the reference if it succeeds. The
+ * caller holds the context's lock. */
+pdv_error *pdvi_device_enlist(pdv_device *device);
+
 /* The first match, or NULL. The caller holds the context's lock. */
 pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *pattern);
 

@@ -88,14 +88,14 @@ static void move_string(const char **text, char **space) {
 }
 
 /* One allocation holds the op, its attribute definitions and all their strings. */
-static pdvi_op *copy_op(const pdv_op_def *def, pdvi_op_role role) {
+static pdvi_op *copy_op(const pdv_op_def *def) {
   size_t bytes = sizeof(pdvi_op) + string_bytes(def->name) + string_bytes(def->summary);
   for (int i = 0; i < PDVI_COUNT_OF(def->inputs); i++) bytes += string_bytes(def->inputs[i]);
   for (int i = 0; i < def->attr_count; i++)
     bytes += sizeof(pdv_attr_def) + string_bytes(def->attrs[i].name);
   pdvi_op *op = pdvi_allocate(bytes);
   if (!op) return NULL;
-  *op = (pdvi_op){.def = *def, .role = role};
+  *op = (pdvi_op){.def = *def, .role = PDVI_ORDINARY_OP};
   pdv_attr_def *attrs = (pdv_attr_def *)(op + 1);
   char *space = (char *)(attrs + def->attr_count);
   op->def.attrs = attrs;
@@ -109,35 +109,135 @@ static pdvi_op *copy_op(const pdv_op_def *def, pdvi_op_role role) {
   return op;
 }
 
-static pdv_error *insert_op(pdvi_registry *registry, pdvi_op *op) {
-  pdvi_op *existing = NULL;
-  size_t slot = probe(registry, op->def.name, &existing);
-  int count = atomic_load(&registry->op_count);
-  if (existing) return pdv_error_new(PDV_ALREADY_EXISTS, "the name is taken");
-  if (count == PDV_MAX_OPS)
-    return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "a context holds at most %d ops", PDV_MAX_OPS);
-  registry->by_age[count] = op;
-  atomic_store(&registry->op_count, count + 1);
-  atomic_store(&registry->by_name[slot], op);
-  return NULL;
-}
-
-static pdv_error *register_op(pdv_context *context, pdv_op_def def, pdvi_op_role role,
-                              pdvi_perform_fn *perform) {
+pdv_error *pdvi_op_stage(pdv_op_def def, pdvi_op **out_op) {
   if (!def.max_inputs) def.max_inputs = def.min_inputs;
   if (!def.dtypes) def.dtypes = UINT32_MAX;
   if (!def.summary) def.summary = "";
   if (def.updated_inputs || def.flags & PDV_OP_COLLECTIVE) def.flags |= PDV_OP_STATEFUL;
   const char *problem = bad_op(&def);
   if (problem) return pdv_error_new(PDV_INVALID_ARGUMENT, "%s", problem);
-  pdvi_op *op = copy_op(&def, role);
-  if (!op) return pdvi_out_of_memory();
-  op->perform = perform;
+  *out_op = copy_op(&def);
+  return *out_op ? NULL : pdvi_out_of_memory();
+}
+
+pdv_error *pdvi_kernel_stage(pdv_kernel_def def, pdvi_kernel **out_kernel) {
+  if (!def.op || !def.run) return pdv_error_new(PDV_INVALID_ARGUMENT, "op or run is NULL");
+  if (def.device_type && !pdvi_name_is_word(def.device_type))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "\"%.80s\" is not a device type", def.device_type);
+  if (!def.dtypes) def.dtypes = UINT32_MAX;
+  *out_kernel = pdvi_allocate(sizeof **out_kernel);
+  if (!*out_kernel) return pdvi_out_of_memory();
+  **out_kernel = (pdvi_kernel){.type_id = PDVI_ANY_TYPE, .def = def};
+  return NULL;
+}
+
+void pdvi_entries_discard(const pdvi_entries *entries) {
+  for (int i = 0; i < entries->op_count; i++) free_op(entries->ops[i]);
+  for (int i = 0; i < entries->kernel_count; i++) pdvi_free(entries->kernels[i]);
+}
+
+/* Looks among the first `count` of `ops`, and then in the registry. */
+static pdvi_op *find_op(const pdvi_registry *registry, pdvi_op *const *ops, int count,
+                        const char *name) {
+  for (int i = 0; i < count; i++)
+    if (strcmp(ops[i]->def.name, name) == 0) return ops[i];
+  return pdvi_registry_find(registry, name);
+}
+
+static pdv_error *admit_op(const pdvi_registry *registry, const pdvi_entries *entries, int index) {
+  if (find_op(registry, entries->ops, index, entries->ops[index]->def.name))
+    return pdv_error_new(PDV_ALREADY_EXISTS, "the name is taken");
+  if (atomic_load(&registry->op_count) + index == PDV_MAX_OPS)
+    return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "a context holds at most %d ops", PDV_MAX_OPS);
+  return NULL;
+}
+
+static bool are_rivals(const pdvi_kernel *a, const pdvi_kernel *b) {
+  return a->type_id == b->type_id && a->def.priority == b->def.priority &&
+         a->def.dtypes & b->def.dtypes && a->def.op == b->def.op;
+}
+
+static bool has_rival(const pdvi_op *op, const pdvi_entries *entries, int index) {
+  const pdvi_kernel *kernel = entries->kernels[index];
+  for (const pdvi_kernel *other = atomic_load(&op->kernels); other; other = other->next)
+    if (are_rivals(kernel, other)) return true;
+  for (int i = 0; i < index; i++)
+    if (are_rivals(kernel, entries->kernels[i])) return true;
+  return false;
+}
+
+/* Also trades the kernel's borrowed strings for the op's and the registry's. */
+static pdv_error *admit_kernel(pdvi_registry *registry, const pdvi_entries *entries, int index) {
+  pdvi_kernel *kernel = entries->kernels[index];
+  pdv_kernel_def *def = &kernel->def;
+  const pdvi_op *op = find_op(registry, entries->ops, entries->op_count, def->op);
+  if (!op) return pdv_error_new(PDV_NOT_FOUND, "no such op is registered");
+  if (op->perform) return pdv_error_new(PDV_INVALID_ARGUMENT, "that op runs without a kernel");
+  if (def->host_inputs & op->def.updated_inputs)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "an updated input cannot be in host_inputs");
+  def->op = op->def.name;
+  if (def->device_type) {
+    pdv_error *error = pdvi_registry_type_id(registry, def->device_type, &kernel->type_id);
+    if (error) return error;
+    def->device_type = registry->types[kernel->type_id];
+  }
+  if (!has_rival(op, entries, index)) return NULL;
+  return pdv_error_new(PDV_ALREADY_EXISTS,
+                       "it has a kernel for %s at priority %d; give this one a higher priority",
+                       def->device_type ? def->device_type : "any device", def->priority);
+}
+
+/* Kernels first, so that no reader finds a new op without them. */
+static void publish(pdvi_registry *registry, const pdvi_entries *entries) {
+  for (int i = 0; i < entries->kernel_count; i++) {
+    pdvi_kernel *kernel = entries->kernels[i];
+    pdvi_op *op = find_op(registry, entries->ops, entries->op_count, kernel->def.op);
+    kernel->next = atomic_load(&op->kernels);
+    atomic_store(&op->kernels, kernel);
+  }
+  for (int i = 0; i < entries->op_count; i++) {
+    pdvi_op *op = entries->ops[i];
+    size_t slot = probe(registry, op->def.name, &(pdvi_op *){NULL});
+    registry->by_age[atomic_load(&registry->op_count)] = op;
+    atomic_fetch_add(&registry->op_count, 1);
+    atomic_store(&registry->by_name[slot], op);
+  }
+}
+
+pdv_error *pdvi_registry_add(pdv_context *context, const pdvi_entries *entries,
+                             const char **out_culprit) {
+  pdvi_registry *registry = &context->registry;
+  pdv_error *error = NULL;
+  for (int i = 0; !error && i < entries->op_count; i++) {
+    *out_culprit = entries->ops[i]->def.name;
+    error = admit_op(registry, entries, i);
+  }
+  for (int i = 0; !error && i < entries->kernel_count; i++) {
+    *out_culprit = entries->kernels[i]->def.op;
+    error = admit_kernel(registry, entries, i);
+  }
+  if (error) return error;
+  publish(registry, entries);
+  pdvi_placement_forget(&context->placements);
+  return NULL;
+}
+
+static pdv_error *add_or_discard(pdv_context *context, pdvi_entries entries) {
   pthread_mutex_lock(&context->lock);
-  pdv_error *error = insert_op(&context->registry, op);
+  pdv_error *error = pdvi_registry_add(context, &entries, &(const char *){NULL});
   pthread_mutex_unlock(&context->lock);
-  if (error) free_op(op);
+  if (error) pdvi_entries_discard(&entries);
   return error;
+}
+
+static pdv_error *register_op(pdv_context *context, pdv_op_def def, pdvi_op_role role,
+                              pdvi_perform_fn *perform) {
+  pdvi_op *op = NULL;
+  pdv_error *error = pdvi_op_stage(def, &op);
+  if (error) return error;
+  op->role = role;
+  op->perform = perform;
+  return add_or_discard(context, (pdvi_entries){.ops = &op, .op_count = 1});
 }
 
 pdv_error *pdv_op_register(pdv_context *context, const pdv_op_def *op) {
@@ -149,45 +249,11 @@ pdv_error *pdv_op_register(pdv_context *context, const pdv_op_def *op) {
   return error ? pdvi_error_locate(error, __func__, def.name, -1) : NULL;
 }
 
-static pdv_error *insert_kernel(pdv_context *context, pdvi_op *op, pdvi_kernel *kernel) {
-  const pdv_kernel_def *def = &kernel->def;
-  if (def->device_type) {
-    pdv_error *error =
-        pdvi_registry_type_id(&context->registry, def->device_type, &kernel->type_id);
-    if (error) return error;
-    kernel->def.device_type = context->registry.types[kernel->type_id];
-  }
-  kernel->def.op = op->def.name;
-  kernel->next = atomic_load(&op->kernels);
-  for (const pdvi_kernel *other = kernel->next; other; other = other->next)
-    if (other->type_id == kernel->type_id && other->def.priority == def->priority &&
-        other->def.dtypes & def->dtypes)
-      return pdv_error_new(PDV_ALREADY_EXISTS,
-                           "it has a kernel for %s at priority %d; give this one a higher priority",
-                           def->device_type ? def->device_type : "any device", def->priority);
-  atomic_store(&op->kernels, kernel);
-  pdvi_placement_forget(&context->placements);
-  return NULL;
-}
-
 static pdv_error *register_kernel(pdv_context *context, pdv_kernel_def def) {
-  if (!def.op || !def.run) return pdv_error_new(PDV_INVALID_ARGUMENT, "op or run is NULL");
-  if (def.device_type && !pdvi_name_is_word(def.device_type))
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "\"%.80s\" is not a device type", def.device_type);
-  pdvi_op *op = pdvi_registry_find(&context->registry, def.op);
-  if (!op) return pdv_error_new(PDV_NOT_FOUND, "no such op is registered");
-  if (op->perform) return pdv_error_new(PDV_INVALID_ARGUMENT, "that op runs without a kernel");
-  if (def.host_inputs & op->def.updated_inputs)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "an updated input cannot be in host_inputs");
-  if (!def.dtypes) def.dtypes = UINT32_MAX;
-  pdvi_kernel *kernel = pdvi_allocate(sizeof *kernel);
-  if (!kernel) return pdvi_out_of_memory();
-  *kernel = (pdvi_kernel){.type_id = PDVI_ANY_TYPE, .def = def};
-  pthread_mutex_lock(&context->lock);
-  pdv_error *error = insert_kernel(context, op, kernel);
-  pthread_mutex_unlock(&context->lock);
-  if (error) pdvi_free(kernel);
-  return error;
+  pdvi_kernel *kernel = NULL;
+  pdv_error *error = pdvi_kernel_stage(def, &kernel);
+  if (error) return error;
+  return add_or_discard(context, (pdvi_entries){.kernels = &kernel, .kernel_count = 1});
 }
 
 pdv_error *pdv_kernel_register(pdv_context *context, const pdv_kernel_def *kernel) {

@@ -63,6 +63,26 @@ pdvi_op *pdvi_registry_find(const pdvi_registry *registry, const char *name);
 /* The best kernel for a device type and dtype, or NULL. */
 const pdvi_kernel *pdvi_op_kernel(const pdvi_op *op, int type_id, pdv_dtype dtype);
 
+/* Both check and copy a definition, with no effect on any context. A kernel borrows its strings
+ * until it is added. */
+pdv_error *pdvi_op_stage(pdv_op_def def, pdvi_op **out_op);
+pdv_error *pdvi_kernel_stage(pdv_kernel_def def, pdvi_kernel **out_kernel);
+
+typedef struct pdvi_entries {
+  pdvi_op **ops;
+  int op_count;
+  pdvi_kernel **kernels;
+  int kernel_count;
+} pdvi_entries;
+
+/* Takes all of the staged entries, or takes none and lends the name of the op at fault. The caller
+ * holds the context's lock. */
+pdv_error *pdvi_registry_add(pdv_context *context, const pdvi_entries *entries,
+                             const char **out_culprit);
+
+/* Frees the entries, and not their lists. */
+void pdvi_entries_discard(const pdvi_entries *entries);
+
 /* Registers an op with one kernel that serves every device type. The sizes, and the kernel's op,
  * are filled in. */
 pdv_error *pdvi_op_define(pdv_context *context, pdv_op_def op, pdvi_op_role role,

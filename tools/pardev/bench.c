@@ -65,6 +65,7 @@ typedef struct options {
   const char *devices;
   const char *data;
   int64_t cpus;
+  flag_values plugins;
   bool traced;
   bool json;
 } options;
@@ -124,6 +125,7 @@ static double measure_traced(workload_fn *measure, bench *b) {
 
 static void run_workload(const char *name, const options *o) {
   bench b = {.context = create_context(o->cpus), .data_folder = o->data};
+  load_plugins(b.context, &o->plugins);
   const char *devices = o->devices ? o->devices : two_or_more_cpus(b.context, "CPU:0,CPU:1");
   check(pdv_parallel_create(b.context, devices, NULL, &b.parallel));
   b.scope = pdv_scope_open(b.parallel);
@@ -140,6 +142,7 @@ int bench_command(int argc, char **argv) {
   const flag flags[] = {
       {"--devices", "LIST", "the replicas (default: two CPUs)", .text = &o.devices},
       cpus_flag(&o.cpus),
+      plugin_flag(&o.plugins),
       {"--data", "DIR", "train-step's IDX files (default: Debian's, or made up)", .text = &o.data},
       {"--traced", NULL, "time each workload with a trace open", .on = &o.traced},
       {"--json", NULL, "print a line of JSON for each workload", .on = &o.json},

@@ -112,15 +112,18 @@ static void check_file(checker *c, const char *path) {
 int check_command(int argc, char **argv) {
   const char *devices = "CPU:0";
   int64_t cpus = 0;
+  flag_values plugins = {0};
   const flag flags[] = {
       {"--devices", "LIST", "replicas take these in turn (default CPU:0)", .text = &devices},
       cpus_flag(&cpus),
+      plugin_flag(&plugins),
       {0},
   };
   int file_count = flags_parse(argc, argv, "pardev check [FLAG...] FILE...", flags);
   if (file_count == 0) errx(EXIT_USAGE, "check needs a case file, or - for standard input");
 
   checker c = {.context = create_context(cpus)};
+  load_plugins(c.context, &plugins);
   check(pdv_context_select_devices(c.context, devices, c.listed, COUNT_OF(c.listed),
                                    &c.listed_count));
   for (int i = 0; i < file_count; i++) check_file(&c, argv[i]);

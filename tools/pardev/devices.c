@@ -27,15 +27,18 @@ static void print_devices(pdv_context *context) {
 
 int devices_command(int argc, char **argv) {
   int64_t cpus = 0;
+  flag_values plugins = {0};
   bool json = false;
   const flag flags[] = {
       cpus_flag(&cpus),
+      plugin_flag(&plugins),
       {"--json", NULL, "print a JSON array", .on = &json},
       {0},
   };
   flags_parse_all(argc, argv, "pardev devices [FLAG...]", flags);
 
   pdv_context *context = create_context(cpus);
+  load_plugins(context, &plugins);
   if (json) {
     print_json(devices_json(context));
   } else {

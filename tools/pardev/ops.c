@@ -73,10 +73,16 @@ static void print_op(const pdv_op_def *op) {
 
 int ops_command(int argc, char **argv) {
   bool json = false;
-  const flag flags[] = {{"--json", NULL, "print a JSON array", .on = &json}, {0}};
+  flag_values plugins = {0};
+  const flag flags[] = {
+      plugin_flag(&plugins),
+      {"--json", NULL, "print a JSON array", .on = &json},
+      {0},
+  };
   flags_parse_all(argc, argv, "pardev ops [FLAG...]", flags);
 
   pdv_context *context = create_context(0);
+  load_plugins(context, &plugins);
   int count = pdv_op_count(context);
   if (json) {
     json_t *list = json_array();
