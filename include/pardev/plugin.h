@@ -24,8 +24,8 @@ typedef struct pdv_plugin {
 
 /* A plugin's one entry point, which the plugin defines and each load calls. It may look in the
  * context for devices to wrap, and must register nothing itself. If it fails, it cleans up. */
-PDV_API PDV_MUST_USE pdv_error *pdv_plugin_entry(pdv_context *context,
-                                                 const pdv_plugin **out_plugin);
+__attribute__((visibility("default"))) pdv_error *pdv_plugin_entry(pdv_context *context,
+                                                                   const pdv_plugin **out_plugin);
 
 /* Adds all that the file offers, or nothing; an error names the file and the cause. `path` is never
  * searched for. Blocks while the plugin starts, whose code then stays until the process ends.
