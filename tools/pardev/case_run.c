@@ -144,9 +144,10 @@ static int output_count(const test_case *test) {
  * replica is asked, so that none keeps an error for the next case. Takes `first`. */
 static pdv_error *with_queued_errors(pdv_scope *parent, int parts, pdv_error *first) {
   pdv_scope *s = pdv_scope_nest(parent);
-  pdv_tensor *later = pdv_full(s, PDV_UINT8, 0, NULL, 0);
+  pdv_tensor *later = pdv_full(s, PDV_FLOAT32, 0, NULL, 0);
   for (int i = 0; i == 0 || i < parts; i++) {
-    pdv_error *error = pdv_tensor_read(parts ? pdv_unpack(s, later, i) : later, &(uint8_t){0}, 1);
+    pdv_error *error =
+        pdv_tensor_read(parts ? pdv_unpack(s, later, i) : later, &(float){0}, sizeof(float));
     if (first)
       pdv_error_release(error);
     else
