@@ -5,7 +5,7 @@
 build_packages=(gcc libc6-dev ninja-build libhwloc-dev libblis-serial-dev libsleef-dev
   libjansson-dev zlib1g-dev)
 data_packages=(dataset-fashion-mnist)
-test_packages=(libcmocka-dev g++ pkg-config jq spin graphviz)
+test_packages=(libcmocka-dev g++ pkg-config jq spin graphviz ocl-icd-opencl-dev pocl-opencl-icd)
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
