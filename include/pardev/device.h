@@ -14,6 +14,9 @@ PDV_API const char *pdv_device_name(const pdv_device *device);
 PDV_API const char *pdv_device_type(const pdv_device *device);
 PDV_API const char *pdv_device_description(const pdv_device *device);
 
+/* Valid until the context is closed. */
+PDV_API pdv_context *pdv_device_context(const pdv_device *device);
+
 /* The devices that this one wraps, lent likewise. */
 PDV_API int pdv_device_component_count(const pdv_device *device);
 PDV_API pdv_device *pdv_device_component(const pdv_device *device, int index);

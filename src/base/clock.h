@@ -6,13 +6,23 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "base/scheduler.h"
+
 #define PDVI_NEVER INT64_MAX
 #define PDVI_SECOND INT64_C(1000000000)
 
-static inline int64_t pdvi_now(void) {
+static inline int64_t pdvi_real_time(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * PDVI_SECOND + now.tv_nsec;
+}
+
+static inline int64_t pdvi_now(void) {
+  return pdvi_is_scheduled() ? pdvi_scheduler->now() : pdvi_real_time();
+}
+
+static inline struct timespec pdvi_timespec(int64_t time) {
+  return (struct timespec){.tv_sec = time / PDVI_SECOND, .tv_nsec = time % PDVI_SECOND};
 }
 
 /* Anything past a century is never. `seconds` is not negative. */

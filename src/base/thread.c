@@ -4,9 +4,12 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/scheduler.h"
 
 /* What the built-in kernels and the BLAS need, with room to spare. */
 enum { SMALLEST_STACK = 256 * 1024 };
+
+PDVI_THREAD_LOCAL const pdvi_scheduler_table *pdvi_scheduler;
 
 pdv_error *pdvi_thread_start(void *(*main)(void *), void *arg, size_t stack_bytes,
                              pthread_t *out_thread) {
@@ -26,7 +29,10 @@ pdv_error *pdvi_thread_start(void *(*main)(void *), void *arg, size_t stack_byte
   if (!status) {
     if (stack_bytes) status = pthread_attr_setstacksize(&attributes, stack_bytes);
     pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-    if (!status) status = pthread_create(out_thread, &attributes, main, arg);
+    if (!status)
+      status = pdvi_is_scheduled()
+                   ? pdvi_scheduler->create_thread(out_thread, &attributes, main, arg)
+                   : pthread_create(out_thread, &attributes, main, arg);
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     pthread_attr_destroy(&attributes);
   }
@@ -34,4 +40,9 @@ pdv_error *pdvi_thread_start(void *(*main)(void *), void *arg, size_t stack_byte
   char reason[64];
   return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "cannot start a thread: %s",
                        strerror_r(status, reason, sizeof reason));
+}
+
+void pdvi_thread_join(pthread_t thread) {
+  if (pdvi_is_scheduled()) pdvi_scheduler->await_thread(thread);
+  pthread_join(thread, NULL);
 }

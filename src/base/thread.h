@@ -13,5 +13,6 @@
 /* `stack_bytes` of 0 is the system's default. */
 pdv_error *pdvi_thread_start(void *(*main)(void *), void *arg, size_t stack_bytes,
                              pthread_t *out_thread);
+void pdvi_thread_join(pthread_t thread);
 
 #endif

@@ -53,12 +53,13 @@ static bool try_yield(pdvi_waiter *waiter) {
 }
 
 static void sleep_on(pdvi_bell *bell, unsigned value, int64_t deadline) {
-  struct timespec until = {.tv_sec = deadline / PDVI_SECOND, .tv_nsec = deadline % PDVI_SECOND};
+  struct timespec until = pdvi_timespec(deadline);
   syscall(SYS_futex, bell, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == PDVI_NEVER ? NULL : &until,
           NULL, FUTEX_BITSET_MATCH_ANY);
 }
 
 void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline) {
+  if (pdvi_is_scheduled() && pdvi_scheduler->pause(waiter, deadline)) return;
   switch (waiter->stage) {
   case PDVI_SPINNING:
     pdvi_relax();
@@ -76,7 +77,7 @@ void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline) {
   }
 }
 
-void pdvi_ring_sleepers(pdvi_bell *bell) {
+static void ring_sleepers(pdvi_bell *bell) {
   unsigned value = atomic_load(bell);
   /* Adding 1 clears the flag and counts the ring. Whoever loses this race leaves the wake to the
    * winner. */
@@ -84,6 +85,13 @@ void pdvi_ring_sleepers(pdvi_bell *bell) {
     syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
+void pdvi_wake_sleepers(pdvi_bell *bell, const void *address) {
+  if (pdvi_is_scheduled()) pdvi_scheduler->wake(address);
+  ring_sleepers(bell);
+}
+
 void pdvi_wake_all(void) {
-  for (int i = 0; i < PDVI_COUNT_OF(pdvi_shared_bells); i++) pdvi_ring(&pdvi_shared_bells[i].bell);
+  if (pdvi_is_scheduled()) pdvi_scheduler->wake(NULL);
+  for (int i = 0; i < PDVI_COUNT_OF(pdvi_shared_bells); i++)
+    ring_sleepers(&pdvi_shared_bells[i].bell);
 }

@@ -23,6 +23,9 @@ typedef atomic_uint pdvi_bell;
 
 typedef struct pdvi_waiter {
   pdvi_bell *bell;
+  /* For the explorer: what its waker names, and for a wait for replicas, which they are. */
+  const void *address;
+  const struct pdvi_patience *patience;
   int64_t started; /* 0 until the wait has lasted long enough to look at the clock */
   unsigned spins;
   unsigned armed; /* the bell's value to sleep on, or 0 */
@@ -43,25 +46,33 @@ static inline pdvi_bell *pdvi_bell_at(const void *address) {
 }
 
 /* `crowded`: the awaited thread may need this core, so spinning would only hold it up. */
-static inline pdvi_waiter pdvi_waiter_on(pdvi_bell *bell, bool crowded) {
-  return (pdvi_waiter){.bell = bell, .stage = crowded ? PDVI_YIELDING : PDVI_SPINNING};
+static inline pdvi_waiter pdvi_waiter_at(const void *address, bool crowded) {
+  return (pdvi_waiter){.bell = pdvi_bell_at(address),
+                       .address = address,
+                       .stage = crowded ? PDVI_YIELDING : PDVI_SPINNING};
 }
 
-static inline pdvi_waiter pdvi_waiter_at(const void *address, bool crowded) {
-  return pdvi_waiter_on(pdvi_bell_at(address), crowded);
+/* The same for pdvi_ring, on a bell that nothing else shares. */
+static inline pdvi_waiter pdvi_waiter_on(pdvi_bell *bell, bool crowded) {
+  pdvi_waiter waiter = pdvi_waiter_at(bell, crowded);
+  waiter.bell = bell;
+  return waiter;
 }
 
 /* Passes a little time, or sleeps until a ring or `deadline`. It may return early. */
 void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline);
 
-void pdvi_ring_sleepers(pdvi_bell *bell);
+void pdvi_wake_sleepers(pdvi_bell *bell, const void *address);
 
-/* Makes no system call unless someone sleeps. */
+/* Neither makes a system call unless someone sleeps. */
 static inline void pdvi_ring(pdvi_bell *bell) {
-  if (atomic_load(bell) & 1U) pdvi_ring_sleepers(bell);
+  if (atomic_load(bell) & 1U || pdvi_is_scheduled()) pdvi_wake_sleepers(bell, bell);
 }
 
-static inline void pdvi_wake(const void *address) { pdvi_ring(pdvi_bell_at(address)); }
+static inline void pdvi_wake(const void *address) {
+  pdvi_bell *bell = pdvi_bell_at(address);
+  if (atomic_load(bell) & 1U || pdvi_is_scheduled()) pdvi_wake_sleepers(bell, address);
+}
 
 /* Wakes every waiter on any address. Cancellation is rare, so it uses this and keeps no list. */
 void pdvi_wake_all(void);

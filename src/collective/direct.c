@@ -50,6 +50,7 @@ static pdv_error *take_place(pdv_scope *scope, pdvi_member *out_member) {
 
 pdv_error *pdv_collect_buffers(pdv_scope *scope, const pdv_collective *collective,
                                const pdv_buffer *buffers, int count) {
+  pdvi_yield(PDVI_STEP);
   pdv_collective chosen;
   pdvi_member member;
   pdv_error *error = pdvi_read_collective(collective, &chosen);
@@ -68,6 +69,7 @@ pdv_error *pdv_collect_buffers(pdv_scope *scope, const pdv_collective *collectiv
     if (began) pdvi_member_trace_call(&member, entry, NULL, began);
   }
   pdvi_entry_release(entry);
+  pdvi_yield(PDVI_STEP);
   return error;
 }
 
@@ -108,6 +110,7 @@ static pdv_error *start(pdv_scope *scope, const char *name, const pdv_collective
                         pdv_tensor *const *inputs, const pdv_buffer *buffers, int count,
                         pdv_request **out_request) {
   if (out_request) *out_request = NULL;
+  pdvi_yield(PDVI_STEP);
   pdv_collective chosen;
   pdvi_member member;
   pdv_error *error = pdvi_read_collective(collective, &chosen);
@@ -131,6 +134,7 @@ static pdv_error *start(pdv_scope *scope, const char *name, const pdv_collective
   error = pdvi_named_start(pdvi_assembly_of(scope->within), &member, name, &entry, chosen.out_rows,
                            error, out_request);
   if (error) pdvi_named_entry_release(&entry, held);
+  pdvi_yield(PDVI_STEP);
   return error;
 }
 

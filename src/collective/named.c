@@ -309,6 +309,7 @@ static int64_t watch(pdv_request *request) {
 
 bool pdv_request_test(pdv_request *request) {
   if (!request) return false;
+  pdvi_yield(PDVI_POLL);
   watch(request);
   return atomic_load(&request->call->stage) == ENDED;
 }
@@ -353,6 +354,7 @@ static pdv_error *follow_shares(const pdv_request *request) {
 static void await_next_stage(pdv_request *request, stage seen) {
   named_call *call = request->call;
   pdvi_waiter waiter = pdvi_waiter_at(&call->stage, call->circle->crowded);
+  if (seen == GATHERING) waiter.patience = &request->patience;
   int64_t began = pdvi_trace_clock();
   while (atomic_load(&call->stage) == seen)
     pdvi_waiter_pause(&waiter, waiter.stage == PDVI_SLEEPING ? watch(request) : PDVI_NEVER);
@@ -384,6 +386,7 @@ pdv_error *pdv_request_finish(pdv_request *request, pdv_tensor **out_tensors) {
   request->is_open = false;
   drop_hold(call);
   pthread_mutex_unlock(&assembly->lock);
+  pdvi_yield(PDVI_STEP);
   return error;
 }
 

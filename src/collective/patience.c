@@ -30,13 +30,20 @@ static int list_missing(const pdvi_patience *patience, pdvi_text *list) {
   return first;
 }
 
+int pdvi_patience_describe(const pdvi_patience *patience, pdvi_text *text) {
+  pdvi_text_add(text, "replica %d in %s waits for ", patience->member->place.replica,
+                pdvi_format_label(&patience->label).text);
+  return list_missing(patience, text);
+}
+
 static pdv_error *interruption(const pdvi_member *member) {
   const pdvi_group *group = member->place.group;
   if (group && atomic_load(&group->removed))
     return pdv_error_new(PDV_FAILED_PRECONDITION, "group %d was removed", group->id);
   if (atomic_load(&member->context->closed)) return pdvi_context_closed_error();
   if (member->job) return pdvi_job_cancellation(member->job, true);
-  return member->scope ? pdvi_scope_cancellation(member->scope, true) : NULL;
+  return member->scope ? pdvi_scope_cancellation(member->scope, true)
+                       : pdvi_schedule_cancellation();
 }
 
 pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t *out_ask_at) {
@@ -87,6 +94,7 @@ pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter) {
   pdv_error *error = waiter->stage == PDVI_SLEEPING
                          ? pdvi_patience_check(patience, waiter->started, &ask_at)
                          : NULL;
+  waiter->patience = patience;
   if (!error) pdvi_waiter_pause(waiter, ask_at);
   return error;
 }

@@ -33,6 +33,9 @@ pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t
 /* One turn of a wait. It checks only once the wait has come to sleeping. */
 pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter);
 
+/* Adds who waits where for whom, and returns the first of those; or -1. */
+int pdvi_patience_describe(const pdvi_patience *patience, pdvi_text *text);
+
 /* For when `began`, from pdvi_trace_clock, is not 0. `awaited` is a replica, or -1. */
 void pdvi_member_trace_wait(const pdvi_member *member, int awaited, int64_t began);
 

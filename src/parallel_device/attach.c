@@ -177,6 +177,7 @@ pdv_error *pdv_attach(pdv_device *device, int replica, pdv_scope *limit, pdv_sco
   pdv_error *error = attach(device, replica, limit, out_scope);
   if (error) error = pdvi_error_locate(error, __func__, device->short_name.text, -1);
   pdv_device_release(device);
+  pdvi_yield(PDVI_STEP);
   return error;
 }
 

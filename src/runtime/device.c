@@ -21,6 +21,10 @@ const char *pdv_device_description(const pdv_device *device) {
   return device ? device->description : "";
 }
 
+pdv_context *pdv_device_context(const pdv_device *device) {
+  return device ? device->context : NULL;
+}
+
 int pdv_device_component_count(const pdv_device *device) {
   return device ? device->component_count : 0;
 }

@@ -90,14 +90,18 @@ void pdvi_call_record_failure(pdv_call *call, pdv_error *error) {
   pdv_error_release(error);
 }
 
-pdv_error *pdv_call_poll(const pdv_call *call) {
-  if (!call) return pdvi_null_argument(__func__, "call");
+static pdv_error *interruption(const pdv_call *call) {
   pdv_error *error = pdvi_job_cancellation(call->job, true);
   return !error && pdvi_is_past(call->job->deadline) ? pdvi_deadline_error() : error;
 }
 
+pdv_error *pdv_call_poll(const pdv_call *call) {
+  pdvi_yield(PDVI_POLL);
+  return call ? interruption(call) : pdvi_null_argument(__func__, "call");
+}
+
 pdv_error *pdvi_call_pause(const pdv_call *call, pdvi_waiter *waiter) {
-  pdv_error *error = pdv_call_poll(call);
+  pdv_error *error = interruption(call);
   if (!error) pdvi_waiter_pause(waiter, call->job->deadline);
   return error;
 }
@@ -177,6 +181,7 @@ void pdvi_call_run(pdv_call *call) {
 }
 
 void pdvi_call_serve(pdv_call *call) {
+  pdvi_yield(PDVI_STEP);
   atomic_store_explicit(&call->progress, PDVI_STARTED, memory_order_relaxed);
   pdvi_call_fail(call, pdvi_call_start(call));
   if (call->job->op->def.flags & PDV_OP_STATEFUL) {

@@ -117,6 +117,11 @@ static void place_thread(pdv_executor *executor) {
   if (device && device->table.bind_thread) device->table.bind_thread(device->state);
   if (sched_getaffinity(0, sizeof executor->affinity, &executor->affinity))
     CPU_ZERO(&executor->affinity);
+}
+
+static void start_serving(pdv_executor *executor) {
+  /* With no affinity no caller takes this one's share, so a schedule depends on no core. */
+  if (!pdvi_is_scheduled()) place_thread(executor);
   pthread_setname_np(pthread_self(), executor->serves ? "pardev-replica" : "pardev-async");
   atomic_store(&executor->started, true);
   pdvi_wake(&executor->started);
@@ -147,7 +152,7 @@ static void fetch_ahead(const pdv_call *call, const pdv_call *next) {
 
 static void *serve(void *arg) {
   pdv_executor *executor = this_thread = arg;
-  place_thread(executor);
+  start_serving(executor);
   bool crowded = true;
   for (pdv_call *call; (call = take_calls(executor, crowded));) {
     fetch_for(call);
@@ -187,7 +192,7 @@ static pdv_executor *delist(pdv_context *context, const pdv_executor *executor) 
 
 static void join(pdv_executor *delisted) {
   if (!delisted) return;
-  pthread_join(delisted->thread, NULL);
+  pdvi_thread_join(delisted->thread);
   pdvi_executor_release(delisted);
 }
 

@@ -263,6 +263,7 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
 }
 
 pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
+  pdvi_yield(PDVI_STEP);
   pdv_error *error = pdvi_scope_check(scope);
   bool met = false;
   if (!error) {
@@ -279,6 +280,7 @@ pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
     }
   }
   if (scope && scope->within) account_for_replica(scope, request, met, error);
+  pdvi_yield(PDVI_STEP);
   return error;
 }
 

@@ -306,17 +306,23 @@ pdv_error *pdvi_deadline_error(void) {
 pdv_error *pdvi_scope_cancellation(const pdv_scope *scope, bool waiting) {
   for (const pdv_scope *at = scope; at; at = at->parent)
     if (atomic_load(&at->cancelled)) return pdv_error_new(PDV_CANCELLED, "the scope was cancelled");
-  return scope->within ? pdvi_job_cancellation(scope->within->job, waiting) : NULL;
+  if (scope->within) return pdvi_job_cancellation(scope->within->job, waiting);
+  return waiting ? pdvi_schedule_cancellation() : NULL;
 }
 
-pdv_error *pdv_scope_poll(pdv_scope *scope) {
+static pdv_error *interruption(const pdv_scope *scope) {
   if (!is_real(scope) || is_stale(scope)) return pdvi_scope_check(scope);
   pdv_error *error = pdvi_scope_cancellation(scope, true);
   return !error && pdvi_is_past(scope->deadline) ? pdvi_deadline_error() : error;
 }
 
+pdv_error *pdv_scope_poll(pdv_scope *scope) {
+  pdvi_yield(PDVI_POLL);
+  return interruption(scope);
+}
+
 pdv_error *pdvi_scope_pause(pdv_scope *limit, pdvi_waiter *waiter) {
-  pdv_error *error = limit ? pdv_scope_poll(limit) : NULL;
+  pdv_error *error = limit ? interruption(limit) : NULL;
   if (!error) pdvi_waiter_pause(waiter, limit ? limit->deadline : PDVI_NEVER);
   return error;
 }

@@ -107,6 +107,7 @@ pdv_dtype pdv_tensor_dtype(const pdv_tensor *tensor) {
 pdv_device *pdv_tensor_device(const pdv_tensor *tensor) { return tensor ? tensor->device : NULL; }
 
 bool pdv_tensor_is_done(const pdv_tensor *tensor) {
+  pdvi_yield(PDVI_POLL);
   return tensor && !pdvi_tensor_is_pending(tensor);
 }
 

@@ -27,6 +27,7 @@ static const struct workload {
     {"grouped-allreduce-", grouped_allreduce},
     {"train-step", train_step},
     {"plan-", plan},
+    {"explore", explore},
     {"tensor-copy-", tensor_copy},
     {"tensor-add-", tensor_add},
     {"tensor-sum-", tensor_sum},
@@ -57,8 +58,8 @@ static const char *const default_names[] = {
 static const char usage[] =
     "pardev bench [FLAG...] [WORKLOAD...]\n\n"
     "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
-    "plan-NODES, and with -BYTES after them: allreduce, reducescatter, allgather, broadcast,\n"
-    "alltoall, named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
+    "explore, plan-NODES, and with -BYTES after them: allreduce, reducescatter, allgather,\n"
+    "broadcast, alltoall, named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
     "tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
 
 typedef struct options {

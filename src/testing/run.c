@@ -1,0 +1,221 @@
+/* Running a test's body on each replica count, in each mode, under each schedule. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include <pardev/executor.h>
+#include <pardev/testing.h>
+
+#include "base/error.h"
+#include "base/string.h"
+#include "base/text.h"
+#include "parallel_device/components.h"
+#include "runtime/context.h"
+#include "runtime/fence.h"
+#include "testing/schedule.h"
+#include "testing/test.h"
+
+enum { DEFAULT_SECONDS = 10, EVERY_MODE = PDV_TEST_SYNC | PDV_TEST_ASYNC | PDV_TEST_CALLBACK };
+
+/* On the heap, since a run that is left behind goes on using it. */
+typedef struct runner {
+  pdvi_test test;
+  pdvi_refs refs;
+  pdv_replica_fn *body;
+  void *arg;
+  pdv_test_options options;
+  pdv_context_options context_options;
+  bool is_left_behind;
+
+  /* The run in progress. */
+  int replicas;
+  uint32_t mode;
+  pdv_error *outcome;
+} runner;
+
+static pdv_error *create_context(runner *r, pdv_context **out_context) {
+  pdv_context_options options = r->context_options;
+  if (!options.cpu_count) options.cpu_count = r->replicas;
+  if (!r->options.devices && !r->options.set_up) options.gpu_count = PDV_NO_GPUS;
+  /* With no timer left to wait for, the explorer knows a deadlock when it sees one. */
+  if (options.collective_seconds == 0)
+    options.collective_seconds = r->options.schedules ? INFINITY : r->options.seconds;
+  if (options.stall_seconds == 0 && r->options.schedules) options.stall_seconds = INFINITY;
+  pdv_error *error = pdv_context_create(&options, out_context);
+  if (!error) (*out_context)->test = &r->test;
+  return error;
+}
+
+static pdv_error *check_can_explore(const pdv_device *device) {
+  if (pdvi_device_has_fences(device))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "the explorer cannot order the queues of %s",
+                         device->short_name.text);
+  pdv_error *error = NULL;
+  for (int i = 0; !error && i < device->component_count; i++)
+    error = check_can_explore(device->components[i]);
+  return error;
+}
+
+static pdv_error *create_device(const runner *r, pdv_context *context, pdv_device **out_device) {
+  const pdv_test_options *options = &r->options;
+  pdvi_components list;
+  pdv_error *error =
+      pdvi_components_select(context, options->devices ? options->devices : "cpu:*", &list);
+  if (error) return error;
+  for (int i = list.count; i < r->replicas; i++) list.devices[i] = list.devices[i - list.count];
+  if (options->set_up) error = options->set_up(context, list.devices, r->replicas, r->arg);
+  pdvi_string spec = {0};
+  for (int i = 0; !error && i < r->replicas; i++) {
+    if (!list.devices[i] || list.devices[i]->context != context)
+      error = pdv_error_new(PDV_INVALID_ARGUMENT,
+                            "set_up left component %d NULL or of another context", i);
+    else
+      pdvi_string_add(&spec, "%s%s", i ? "," : "", pdv_device_name(list.devices[i]));
+  }
+  if (!error && spec.failed) error = pdvi_out_of_memory();
+  if (!error) error = pdv_parallel_create(context, spec.data, NULL, out_device);
+  pdvi_string_discard(&spec);
+  return !error && options->schedules ? check_can_explore(*out_device) : error;
+}
+
+static pdv_error *run_body(const runner *r, pdv_context *context, pdv_device *device) {
+  if (r->mode == PDV_TEST_CALLBACK) return pdv_parallel_run(device, r->body, r->arg, NULL);
+  pdv_executor *executor = NULL;
+  pdv_error *error =
+      r->mode == PDV_TEST_ASYNC ? pdv_executor_create(context, NULL, &executor) : NULL;
+  if (error) return error;
+  pdv_scope *scope = pdv_scope_open(device);
+  pdv_scope_set_executor(scope, executor);
+  if (!pdv_scope_error(scope)) r->body(scope, r->arg);
+  error = pdv_scope_close(scope);
+  return pdvi_error_first(error, pdv_executor_close(executor));
+}
+
+static void run_in_new_context(void *arg) {
+  runner *r = arg;
+  pdv_context *context = NULL;
+  pdv_device *device = NULL;
+  pdv_error *error = create_context(r, &context);
+  if (!error) error = create_device(r, context, &device);
+  if (!error) error = run_body(r, context, device);
+  error = pdvi_error_first(error, pdv_context_close(context));
+  r->outcome = pdvi_error_first(r->test.failed_check, error);
+  r->test.failed_check = NULL;
+}
+
+static void release(runner *r) {
+  if (!pdvi_unref(&r->refs)) return;
+  pdv_error_release(r->outcome);
+  pdvi_notebook_clear(&r->test.one_device.notebook);
+  pdvi_notebook_clear(&r->test.first_run.notebook);
+  pthread_mutex_destroy(&r->test.lock);
+  pdvi_free(r);
+}
+
+/* The caller of pdv_test_run may leave before this does. */
+static void run_scheduled(void *r) {
+  run_in_new_context(r);
+  release(r);
+}
+
+/* Takes `error`. */
+static pdv_error *name_run(const runner *r, uint64_t seed, pdv_error *error) {
+  const char *mode = r->mode == PDV_TEST_SYNC    ? "sync"
+                     : r->mode == PDV_TEST_ASYNC ? "async"
+                                                 : "in a callback";
+  char name[96];
+  pdvi_text text = pdvi_text_in(name, sizeof name);
+  pdvi_text_add(&text, "%d replica%s, %s", r->replicas, r->replicas == 1 ? "" : "s", mode);
+  if (r->options.schedules) pdvi_text_add(&text, ", seed %" PRIu64, seed);
+  pdv_error *named = pdvi_error_located(
+      pdv_error_code(error), pdv_error_replica(error), "%s: %s%s", name, pdv_error_message(error),
+      r->is_left_behind ? ". Its threads could not be stopped, and are left behind" : "");
+  pdv_error_release(error);
+  return named;
+}
+
+static void turn_page(pdvi_reference *reference) {
+  if (reference->state == PDVI_WRITING) reference->state = PDVI_WRITTEN;
+  pdvi_notebook_rewind(&reference->notebook);
+}
+
+static pdv_error *run_once(runner *r, uint64_t seed) {
+  pdv_error *error = NULL;
+  if (r->options.schedules) {
+    pdvi_ref(&r->refs);
+    pdvi_progress progress = PDVI_NOT_STARTED;
+    error = pdvi_schedule_run(seed, r->options.seconds, run_scheduled, r, &progress);
+    if (progress == PDVI_NOT_STARTED) release(r);
+    r->is_left_behind = progress == PDVI_STILL_RUNNING;
+  } else {
+    run_in_new_context(r);
+  }
+  if (!r->is_left_behind) {
+    error = pdvi_error_first(error, r->outcome);
+    r->outcome = NULL;
+    turn_page(&r->test.one_device);
+    turn_page(&r->test.first_run);
+  }
+  if (!error) return NULL;
+  if (r->options.out_seed) *r->options.out_seed = seed;
+  return name_run(r, seed, error);
+}
+
+static pdv_error *run_on(runner *r, int replicas) {
+  r->replicas = replicas;
+  pdvi_notebook_clear(&r->test.first_run.notebook);
+  r->test.first_run.state = PDVI_WRITING;
+  pdv_error *error = NULL;
+  for (uint32_t mode = 1; !error && mode <= EVERY_MODE; mode *= 2) {
+    if (!(r->options.modes & mode)) continue;
+    r->mode = mode;
+    error = run_once(r, 0);
+    for (int i = 0; !error && i < r->options.schedules; i++)
+      error = run_once(r, r->options.seed + (uint64_t)i);
+  }
+  return error;
+}
+
+static const char *bad_option(const pdv_test_options *options) {
+  for (int i = 0; i < PDVI_COUNT_OF(options->replicas); i++)
+    if ((unsigned)options->replicas[i] > PDV_MAX_REPLICAS)
+      return "a count of replicas is outside 1 to 1024";
+  if (options->modes > EVERY_MODE) return "modes has a bit that is no mode";
+  if (!(options->seconds >= 0)) return "seconds is negative or NaN";
+  if (options->schedules < 0) return "schedules is negative";
+  if (options->seed && !options->schedules) return "a seed needs schedules";
+  if (options->schedules && pdvi_is_scheduled()) return "the explorer is running already";
+  return NULL;
+}
+
+static pdv_error *read_options(const pdv_test_options *given, runner *r) {
+  pdv_test_options *options = &r->options;
+  pdv_error *error = pdvi_read_sized("pdv_test_run", given, options, sizeof *options);
+  if (error) return error;
+  const char *problem = bad_option(options);
+  if (problem) return pdv_error_new(PDV_INVALID_ARGUMENT, "pdv_test_run: %s", problem);
+  static const int default_replicas[PDVI_COUNT_OF(options->replicas)] = {1, 2, 3, 8};
+  if (!options->replicas[0]) memcpy(options->replicas, default_replicas, sizeof default_replicas);
+  if (!options->modes) options->modes = PDV_TEST_SYNC | PDV_TEST_ASYNC;
+  if (options->seconds == 0) options->seconds = DEFAULT_SECONDS;
+  if (!options->seed) options->seed = 1;
+  error = pdvi_read_sized("pdv_test_run", options->context, &r->context_options,
+                          sizeof r->context_options);
+  r->context_options.size = sizeof r->context_options;
+  return error;
+}
+
+pdv_error *pdv_test_run(pdv_replica_fn *body, void *arg, const pdv_test_options *options) {
+  if (!body) return pdvi_null_argument(__func__, "body");
+  runner *r = pdvi_allocate(sizeof *r);
+  if (!r) return pdvi_out_of_memory();
+  *r = (runner){.refs = 1, .body = body, .arg = arg};
+  pthread_mutex_init(&r->test.lock, NULL);
+  pdv_error *error = read_options(options, r);
+  const int *counts = r->options.replicas;
+  if (counts[0] == 1) r->test.one_device.state = PDVI_WRITING;
+  for (int i = 0; !error && i < PDVI_COUNT_OF(r->options.replicas) && counts[i]; i++)
+    error = run_on(r, counts[i]);
+  release(r);
+  return error;
+}
