@@ -50,7 +50,7 @@ test_ops() {
 
 test_bench_prints_a_row_for_each_workload() {
   local names=(op-single op-fanout-sync op-fanout-async run-empty allreduce-1000 train-step)
-  run 0 pardev bench --json "${names[@]}"
+  run 0 pardev bench --json --quick "${names[@]}"
   equal "$(jq -r .workload out | xargs)" "${names[*]}"
   holds 'all(.peer == "pardev" and .us > 0) and (last.data | IN("real", "synthetic"))'
 }
@@ -64,7 +64,7 @@ test_bench_says_when_it_traces() {
 test_bench_runs_each_collective_on_any_devices() {
   local names=({reducescatter,allgather,broadcast,alltoall,send-recv}-28 barrier
     {named,separate,grouped}-allreduce-28)
-  run 0 pardev bench --json --devices CPU:0,CPU:0,CPU:0 "${names[@]}"
+  run 0 pardev bench --json --quick --devices CPU:0,CPU:0,CPU:0 "${names[@]}"
   equal "$(jq -r .workload out | xargs)" "${names[*]}"
 }
 

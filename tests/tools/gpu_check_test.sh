@@ -101,11 +101,11 @@ test_each_fault_of_training_is_caught() {
 }
 
 test_bench_times_tensors_and_marks_simulated_rows() {
-  run 0 pardev bench --json tensor-{add,sum}-28
+  run 0 pardev bench --json --quick tensor-{add,sum}-28
   holds 'map(.gb_per_s * .us * 1000 / 28 | round) == [6, 2] and all(has("simulated") | not)'
   [[ $(configured cuda_choice) == with_cuda ]] || skip "this build has no simulator"
   run 0 "$root/tools/with-simulated-gpus" --build="$build" 1 \
-    pardev bench --json --devices GPU:0,GPU:0 tensor-{copy,allreduce}-28
+    pardev bench --json --quick --devices GPU:0,GPU:0 tensor-{copy,allreduce}-28
   holds 'length == 2 and all(.simulated)'
 }
 

@@ -67,6 +67,7 @@ typedef struct options {
   const char *data;
   int64_t cpus;
   flag_values plugins;
+  bool quick;
   bool traced;
   bool json;
 } options;
@@ -145,6 +146,7 @@ int bench_command(int argc, char **argv) {
       cpus_flag(&o.cpus),
       plugin_flag(&o.plugins),
       {"--data", "DIR", "train-step's IDX files (default: Debian's, or made up)", .text = &o.data},
+      {"--quick", NULL, "check that the workloads run; the times are rough", .on = &o.quick},
       {"--traced", NULL, "time each workload with a trace open", .on = &o.traced},
       {"--json", NULL, "print a line of JSON for each workload", .on = &o.json},
       {0},
@@ -152,6 +154,7 @@ int bench_command(int argc, char **argv) {
   int count = flags_parse(argc, argv, usage, flags);
   const char *const *names = count > 0 ? (const char *const *)argv : default_names;
   if (count == 0) count = COUNT_OF(default_names);
+  if (o.quick) shorten_rounds();
 
   int64_t bytes = 0;
   for (int i = 0; i < count; i++) find_workload(names[i], &bytes); /* refuse a typo at once */

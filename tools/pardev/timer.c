@@ -7,7 +7,9 @@
 enum { ROUNDS = 7, MIN_ITERATIONS = 4 };
 
 /* Long enough to drown the clock's cost and that of waking the threads. */
-#define MIN_ROUND_SECONDS 0.05
+static double min_round_seconds = 0.05;
+
+void shorten_rounds(void) { min_round_seconds = 0; }
 
 float read_last(pdv_scope *s, pdv_tensor *x) {
   pdv_tensor *last = pdv_slice(s, x, 1, &(int64_t){-1}, &(int64_t){INT64_MAX}, NULL, NULL);
@@ -35,7 +37,7 @@ double median_us(loop_fn *loop, void *arg) {
   /* The warm-up also sizes the rounds. A cold start would make them too short, so it goes first. */
   loop(arg, 1);
   int64_t iterations = MIN_ITERATIONS;
-  while (time_round(loop, arg, iterations) < MIN_ROUND_SECONDS) iterations *= 2;
+  while (time_round(loop, arg, iterations) < min_round_seconds) iterations *= 2;
 
   double seconds[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) seconds[round] = time_round(loop, arg, iterations);

@@ -33,6 +33,9 @@ float read_last(pdv_scope *s, pdv_tensor *x);
 /* The median, over 7 rounds after a warm-up, of an iteration's mean time. */
 double median_us(loop_fn *loop, void *arg);
 
+/* From now on a round is a few iterations, however little time they take. */
+void shorten_rounds(void);
+
 /* One replica's part of an iteration. It returns an error, or fails the scope. */
 typedef pdv_error *replica_step_fn(pdv_scope *s, int replica, const void *arg);
 
