@@ -12,8 +12,11 @@ enum {
   RED_ZONE = 256,
   PADDING = 2 * RED_ZONE + 2 * ALIGNMENT,
   RED_BYTE = 0xa5,
-  JUNK_BYTE = 0xff,     /* a NaN in every floating type */
-  JUNK_BYTES = 1 << 20, /* at each end, so that gigabytes cost no time */
+  JUNK_BYTE = 0xff, /* a NaN in every floating type */
+  /* A larger block is mostly never touched, as a staging ring or a workspace is, and filling it
+   * would be half of a short program's time. It gets junk only at its ends. */
+  MOST_FILLED_BYTES = 2 << 20,
+  END_BYTES = 64 << 10,
   MAPPED_BYTES = 16 << 20,
   MOST_FREED_BLOCKS = 256,
   MOST_FREED_BYTES = 64 << 20,
@@ -72,10 +75,9 @@ sim_label sim_block_label(const sim_block *block) {
 }
 
 static void fill(const sim_block *block, int byte) {
-  size_t head = block->bytes < JUNK_BYTES ? block->bytes : JUNK_BYTES;
-  size_t tail = block->bytes - head < JUNK_BYTES ? block->bytes - head : JUNK_BYTES;
-  memset(sim_pointer(block->first), byte, head);
-  memset(sim_pointer(block->first + block->bytes - tail), byte, tail);
+  bool is_whole = block->bytes <= MOST_FILLED_BYTES;
+  memset(sim_pointer(block->first), byte, is_whole ? block->bytes : END_BYTES);
+  if (!is_whole) memset(sim_pointer(block->first + block->bytes - END_BYTES), byte, END_BYTES);
 }
 
 static void check_red_zones(const sim_block *block) {
