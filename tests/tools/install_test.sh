@@ -7,6 +7,8 @@ prefix=$scratch/stage$(configured prefix)
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 strict=(-Wall -Wextra -Wpedantic -Werror)
 
+only_builds() { skip_if_sanitized 'it is about building, and the plain build runs it'; }
+
 pardev_flags() { pkg-config --define-variable=prefix="$prefix" "$@" pardev; }
 
 # With the build's own compiler and flags, since a sanitized library needs a sanitized program.
@@ -26,6 +28,7 @@ test_the_installed_command_runs() {
 }
 
 test_each_header_stands_alone_in_c_and_cpp() {
+  only_builds
   for header in "$root"/include/pardev/*.h; do
     echo "#include <pardev/${header##*/}>" >alone.c
     compile "${strict[@]}" -I"$prefix/include" -fsyntax-only alone.c -Wno-unused-command-line-argument
@@ -42,14 +45,17 @@ test_the_library_exports_exactly_what_the_headers_declare() {
 }
 
 test_the_static_library_links() {
+  only_builds
   local flags
   read -ra flags < <(pardev_flags --cflags --libs --static)
+  [[ $(readelf -SW "$prefix/lib/libpardev.a") != *.gnu.lto_* ]] || fail 'it holds bytecode'
   compile "$root"/examples/{train_mlp.c,support/*.c} "${flags[@]/#-lpardev/-l:libpardev.a}" -lz -o static
   run 0 ./static --help
   [[ $(readelf -d static) != *libpardev* ]] || fail 'it needs the shared library'
 }
 
 test_the_example_builds_on_its_own() {
+  only_builds
   cp -r "$root"/examples/{train_mlp.c,support} .
   compile_with_pardev train_mlp.c support/*.c -lz -o train
   run 0 ./train --help
@@ -73,6 +79,7 @@ test_the_programs_in_the_docs_run() {
 }
 
 test_configure_names_what_is_wrong() {
+  only_builds
   refused 1 --turbo "$root/configure" --turbo
   refused 1 --sanitize=everything "$root/configure" --sanitize=everything
   refused 1 no-such-compiler "$root/configure" CC=no-such-compiler
@@ -83,6 +90,7 @@ test_configure_names_what_is_wrong() {
 }
 
 test_paths_may_have_spaces() {
+  only_builds
   mkdir 'a checkout' 'a build'
   cp -r "$root"/{configure,build.ninja,include,src,tools,examples,tests} 'a checkout'
   cd 'a build' || exit
