@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "base/memory.h"
+#include "base/sanitizer.h"
 
 typedef struct pdvi_recycler pdvi_recycler;
 
@@ -58,7 +59,7 @@ static inline void pdvi_bytes_free(void *bytes) {
 }
 
 /* Lets AddressSanitizer see the use of memory that is spare. */
-#if defined(__SANITIZE_ADDRESS__)
+#if PDVI_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
 #define PDVI_FORBID(memory, bytes) __asan_poison_memory_region(memory, bytes)
 #define PDVI_ALLOW(memory, bytes) __asan_unpoison_memory_region(memory, bytes)

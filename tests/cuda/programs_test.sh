@@ -1,8 +1,10 @@
 # The command and the examples, on simulated machines of each kind.
 # shellcheck shell=bash
 source "${0%/*}/simulated.sh"
+source "${0%/*}/../examples/made_up_data.sh"
 
 build_for_test cuda/memory_test
+make_data 1280 # ten whole batches
 three=GPU:0,GPU:1,GPU:2
 machines=(--schedule=late --schedule=eager --schedule=random --no-peer-access --no-pools
   --broken-peer-copies)
@@ -37,14 +39,14 @@ test_onnx_cases() { outside_cases_pass onnx.jsonl; }
 test_horovod_cases() { outside_cases_pass horovod.jsonl; }
 
 test_training_matches_the_cpus_and_a_warm_step_neither_waits_nor_allocates() {
-  run 0 simulated 3 train_mlp --devices "$three" --mode async --steps 2 --json
+  run 0 simulated 3 train_mlp --data "$data" --devices "$three" --mode async --steps 2 --json
   mv out two_steps
-  run 0 train_mlp --cpus 3 --steps 2 --json
+  run 0 train_mlp --data "$data" --cpus 3 --steps 2 --json
   holds '.[0].replicas_identical and (.[0].loss - .[1].loss | fabs < 1e-4)' two_steps out
 
   # The driver's own counts, which know nothing of ours. Start-up races vary them by up to four.
-  run 0 simulated --statistics=short 3 train_mlp --devices "$three" --mode async --steps 4 --json
-  run 0 simulated --statistics=long 3 train_mlp --devices "$three" --mode async --steps 10 --json
+  run 0 simulated --statistics=short 3 train_mlp --data "$data" --devices "$three" --mode async --steps 4 --json
+  run 0 simulated --statistics=long 3 train_mlp --data "$data" --devices "$three" --mode async --steps 10 --json
   holds '.[0] | .replicas_identical and .warm_allocations == 0 and .warm_host_waits == 0'
   holds 'map([.device_allocations, .pinned_allocations, .blocking_waits]) | transpose |
     all(.[1] - .[0] < 6)' short long
@@ -52,11 +54,11 @@ test_training_matches_the_cpus_and_a_warm_step_neither_waits_nor_allocates() {
 
 test_training_gives_the_same_bits_on_any_layout_and_in_any_mode() {
   skip_if_sanitized 'the plain build runs it'
-  run 0 simulated 3 train_mlp --devices "$three" --mode eager --steps 5 --json
+  run 0 simulated 3 train_mlp --data "$data" --devices "$three" --mode eager --steps 5 --json
   mv out spread
-  run 0 simulated --schedule=random 1 train_mlp --devices GPU:0,GPU:0,GPU:0 --mode run --steps 5 --json
+  run 0 simulated --schedule=random 1 train_mlp --data "$data" --devices GPU:0,GPU:0,GPU:0 --mode run --steps 5 --json
   mv out together
-  run 0 simulated 3 train_mlp --devices "$three" --mode function --steps 5 --json --trace trace
+  run 0 simulated 3 train_mlp --data "$data" --devices "$three" --mode function --steps 5 --json --trace trace
   holds '.[0].traceEvents | map(select(.name == "allreduce").tid) | unique | length == 3' trace
   holds '.[0] | .warm_allocations == 0 and .warm_host_waits == 0'
   holds 'map(.weights_hash) | unique | length == 1' spread together out

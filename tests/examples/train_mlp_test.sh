@@ -1,40 +1,14 @@
 # The training example, mostly on a small made-up set that it can learn in a few steps.
 # shellcheck shell=bash
 source "${0%/*}/../tools/harness.sh"
+source "${0%/*}/made_up_data.sh"
 
 real_data=/usr/share/datasets/fashion-mnist
-data=$scratch/data
 images=train-images-idx3-ubyte
 labels=train-labels-idx1-ubyte
 
-# The header of an IDX file of bytes with these lengths.
-idx_header() {
-  local word
-  for word in $((0x800 + $#)) "$@"; do
-    printf '%b' "$(printf '%08x' "$word" | sed 's/../\\x&/g')"
-  done
-}
-
-# make_part NAME ROWS: noise, in which every tenth pixel from the label's is brighter.
-make_part() {
-  {
-    idx_header "$2" 28 28
-    awk -v rows="$2" 'BEGIN {
-      srand(rows)
-      for (row = 0; row < rows; row++)
-        for (pixel = 0; pixel < 784; pixel++)
-          printf "%c", 1 + int(rand() * 100) + 150 * (pixel % 10 == row % 10) }'
-  } >"$data/$1-images-idx3-ubyte"
-  {
-    idx_header "$2"
-    seq 0 $(($2 - 1)) | awk '{ printf "%d", $1 % 10 }' | tr 0-9 '\0-\11'
-  } >"$data/$1-labels-idx1-ubyte"
-}
-
 # An epoch is two batches of 128 and one of 44.
-mkdir "$data"
-make_part train 300
-make_part t10k 50
+make_data 300
 
 # train RESULT_FILE FLAG...
 train() {
@@ -69,6 +43,7 @@ test_modes_and_layouts_give_the_same_bits() {
 }
 
 test_replica_count_does_not_change_the_loss() {
+  skip_under_tsan 'it is about arithmetic, and the tests of modes run the same threads'
   for batch in 128 3; do
     for last in 0 1 4 15; do train "$batch.$last" --devices "CPU:0-$last" --batch "$batch" --steps 3; done
     holds 'map(.replicas) == [1, 2, 5, 16] and (map(.loss) | min > 0 and max - min < 1e-4)' "$batch".{0,1,4,15}
@@ -87,6 +62,7 @@ test_one_core_still_gets_two_replicas() {
 }
 
 test_steps_leave_the_schedule_alone() {
+  skip_under_tsan 'it has one replica'
   train by_default --devices CPU:0 --steps 3
   train twelve --devices CPU:0 --steps 3 --epochs 12
   train one --devices CPU:0 --steps 100 --epochs 1

@@ -1,4 +1,5 @@
 /* cond, while and recursion. */
+#include "base/sanitizer.h"
 #include "graph/functions.h"
 
 TEST_IN_BOTH_MODES(replicas_take_their_own_branches) {
@@ -132,7 +133,7 @@ TEST(a_replica_that_cannot_know_which_collectives_it_missed_does_not_go_on) {
                    1);
 }
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if PDVI_ADDRESS_SANITIZER || PDVI_THREAD_SANITIZER
 enum { SMALLEST_STACK = 1 << 20 };
 #else
 enum { SMALLEST_STACK = 256 << 10 };

@@ -34,6 +34,7 @@ TEST(every_op_has_a_rule_and_a_row_or_a_reason) {
 }
 
 TEST(each_element_of_each_gradient_agrees_with_finite_differences) {
+  if (PDVI_THREAD_SANITIZER) skip(); /* the test of modes runs the same rules on the same threads */
   open_rows();
   for (const gradient_row *row = gradient_rows; row->op; row++)
     expect_finite_differences(row, 0, 1, true);

@@ -287,6 +287,7 @@ static void run_deep_chain(pdv_scope *s, void *out_value) {
 }
 
 TEST(a_chain_of_100000_nodes_is_sorted_planned_run_and_differentiated_on_a_small_stack) {
+  if (PDVI_THREAD_SANITIZER) skip(); /* one thread does it all */
   open_context(1);
   pdv_device *small = NULL;
   pdv_parallel_options options = {.size = sizeof options, .stack_bytes = 512 << 10};

@@ -165,7 +165,7 @@ static void compare(program p) {
 
 void expect_plans_to_keep_the_bits(pdv_scope *scope, int program_count, pdv_device *const *devices,
                                    int device_count) {
-  for (int seed = 0; seed < program_count; seed++) {
+  for (int seed = 0; seed < trials_to_run(program_count); seed++) {
     pdv_scope *s = pdv_scope_nest(scope);
     compare((program){.s = s, .seed = seed, .devices = devices, .device_count = device_count});
     EXPECT_OK(pdv_scope_close(s));

@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sanitizer.h"
 #include "support/expect.h"
 #include "support/notation.h"
 #include "support/probe_ops.h"
@@ -24,6 +25,11 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define UNUSED __attribute__((unused))
+
+/* For random trials that vary what is computed more than how threads meet: TSan gets a third. */
+static inline int trials_to_run(int count) {
+  return PDVI_THREAD_SANITIZER ? (count + 2) / 3 : count;
+}
 
 void enter_test(const char *name, const char *async_name, CMUnitTestFunction test, int line);
 

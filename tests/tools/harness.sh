@@ -29,6 +29,8 @@ configured() { sed -n "s/^$1 = *//p" "$build/config.ninja"; }
 
 skip_if_sanitized() { [[ $(configured cflags) != *-fsanitize* ]] || skip "$1"; }
 
+skip_under_tsan() { [[ $(configured cflags) != *-fsanitize=thread* ]] || skip "$1"; }
+
 # run STATUS COMMAND...: it must exit with STATUS. Its output is left in ./out and ./err.
 run() {
   local expected=$1 status=0
