@@ -1,4 +1,6 @@
 /* The arithmetic of data parallelism, and what a step costs. */
+#include <pardev/testing.h>
+
 #include "support/harness.h"
 
 TEST_IN_BOTH_MODES(a_reduction_reaches_every_replica) {
@@ -33,23 +35,32 @@ TEST_IN_BOTH_MODES(a_weighted_mean_counts_rows_not_replicas) {
   EXPECT_TENSOR(global_mean(s, floats(s, "{[1, 1, 1, 1, 1]|[7]}")), "{2|2}");
 }
 
-TEST_IN_BOTH_MODES(a_step_is_the_same_for_any_replica_count_with_or_without_accumulation) {
-  pdv_scope *host = open_cpus(4);
-  static const char *const specs[] = {"cpu:0", "cpu:0-1", "cpu:0-3"};
-  for (int i = 0; i < COUNT_OF(specs); i++) {
-    pdv_scope *s = scope_on(parallel_over(specs[i]));
-    pdv_tensor *rate = floats(s, "0.1");
-    pdv_tensor *w = pdv_variable(s, floats(s, "0"));
-    pdv_apply_sgd(s, w, global_mean(s, pdv_shard(s, floats(host, "[1, 2, 3, 4]"))), rate);
-    assert_true(value_of(pdv_read(s, w)) == -0.25);
+static pdv_tensor *shard_of_range(pdv_scope *s, double start, double stop) {
+  pdv_scope *host = pdv_scope_open(pdv_device_component(pdv_scope_device(s), 0));
+  pdv_tensor *shard = pdv_shard(s, pdv_arange(host, PDV_FLOAT32, start, stop, 1));
+  pdv_scope_fail(s, pdv_scope_close(host));
+  return shard;
+}
 
-    w = pdv_variable(s, floats(s, "0"));
-    pdv_tensor *sum = pdv_variable(s, floats(s, "0"));
-    pdv_assign_add(s, sum, pdv_sum_all(s, pdv_shard(s, floats(host, "[1, 2]"))));
-    pdv_assign_add(s, sum, pdv_sum_all(s, pdv_shard(s, floats(host, "[3, 4]"))));
-    pdv_apply_sgd(s, w, pdv_div(s, pdv_allreduce(s, sum, PDV_SUM), floats(s, "4")), rate);
-    assert_true(value_of(pdv_read(s, w)) == -0.25);
-  }
+static void step_with_and_without_accumulation(pdv_scope *s, void *arg UNUSED) {
+  pdv_tensor *zero = pdv_scalar(s, PDV_FLOAT32, 0);
+  pdv_tensor *rate = pdv_scalar(s, PDV_FLOAT32, 0.1);
+  pdv_tensor *w = pdv_variable(s, zero);
+  pdv_apply_sgd(s, w, global_mean(s, shard_of_range(s, 1, 5)), rate);
+  PDV_CHECK_VALUES(s, w, 0, -0.25);
+
+  w = pdv_variable(s, zero);
+  pdv_tensor *sum = pdv_variable(s, zero);
+  pdv_assign_add(s, sum, pdv_sum_all(s, shard_of_range(s, 1, 3)));
+  pdv_assign_add(s, sum, pdv_sum_all(s, shard_of_range(s, 3, 5)));
+  pdv_tensor *total = pdv_allreduce(s, sum, PDV_SUM);
+  pdv_apply_sgd(s, w, pdv_div(s, total, pdv_scalar(s, PDV_FLOAT32, 4)), rate);
+  PDV_CHECK_VALUES(s, w, 0, -0.25);
+}
+
+TEST(a_step_is_the_same_for_any_replica_count_with_or_without_accumulation) {
+  pdv_test_options options = {.size = sizeof options, .replicas = {1, 2, 4, 8}};
+  EXPECT_OK(pdv_test_run(step_with_and_without_accumulation, NULL, &options));
 }
 
 TEST_IN_BOTH_MODES(summed_gradients_keep_a_layers_weights_equal_and_unsummed_ones_do_not) {
@@ -67,14 +78,8 @@ TEST_IN_BOTH_MODES(summed_gradients_keep_a_layers_weights_equal_and_unsummed_one
   EXPECT_TENSOR(pdv_max(s, unsummed, 0, NULL, false), "{1.005|0.995}");
 }
 
-static pdv_error *delay_one_replica(pdv_call *call) {
-  if (pdv_call_replica(call) == probes.counted) nap(0.002);
-  return pass_through(call);
-}
-
 static pdv_tensor *draw(pdv_scope *s, pdv_tensor *counter, bool per_replica) {
-  return pdv_random_uniform(s, PDV_FLOAT32, 1, (int64_t[]){4}, 5, apply(s, "delay", counter),
-                            per_replica);
+  return pdv_random_uniform(s, PDV_FLOAT32, 1, (int64_t[]){4}, 5, counter, per_replica);
 }
 
 static int distinct_parts(pdv_scope *s, pdv_tensor *x) {
@@ -88,17 +93,22 @@ static int distinct_parts(pdv_scope *s, pdv_tensor *x) {
   return distinct;
 }
 
-TEST_IN_BOTH_MODES(random_streams_are_mirrored_or_each_replicas_own_and_repeat_under_delays) {
+TEST_IN_BOTH_MODES(random_streams_are_mirrored_or_each_replicas_own) {
   pdv_scope *s = open_parallel(4);
-  define_probe("delay", 0, delay_one_replica);
   pdv_tensor *zero = pdv_scalar(s, PDV_INT64, 0);
   assert_int_equal(distinct_parts(s, draw(s, pdv_replica_id(s), false)), 4);
-  for (int per_replica = 0; per_replica < 2; per_replica++) {
-    pdv_tensor *first = draw(s, zero, per_replica);
-    assert_int_equal(distinct_parts(s, first), per_replica ? 4 : 1);
-    for (probes.counted = 0; probes.counted < 4; probes.counted++)
-      EXPECT_TENSOR(draw(s, zero, per_replica), text_of(first).text);
-  }
+  assert_int_equal(distinct_parts(s, draw(s, zero, false)), 1);
+  assert_int_equal(distinct_parts(s, draw(s, zero, true)), 4);
+}
+
+static void draw_both_ways(pdv_scope *s, void *arg UNUSED) {
+  for (int per_replica = 0; per_replica < 2; per_replica++)
+    PDV_CHECK_REPEATABLE(s, draw(s, pdv_scalar(s, PDV_INT64, 0), per_replica));
+}
+
+TEST(and_repeat_in_any_order_of_the_replicas) {
+  pdv_test_options options = {.size = sizeof options, .replicas = {4}, .schedules = 8};
+  EXPECT_OK(pdv_test_run(draw_both_ways, NULL, &options));
 }
 
 static pdv_device *group_in_new_context(int size, pdv_context **out_context) {
