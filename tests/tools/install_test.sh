@@ -78,6 +78,42 @@ test_the_programs_in_the_docs_run() {
   done
 }
 
+# guide_code TEXT: the C block of "Writing a device" that has TEXT.
+guide_code() {
+  awk -v wanted="$1" '/^```/ { if (index(text, wanted)) printf "%s", text; text = ""; is_c = /c$/; next }
+                      is_c { text = text $0 "\n" }' "$root/docs/devices.md"
+}
+
+test_the_plugin_in_the_guide_works() {
+  guide_code pdv_plugin_entry >toy.c
+  compile_with_pardev -shared -fPIC toy.c -o toy.so
+  jq -nc 'def floats: [{dtype: "float32", shape: [2], data: .}];
+          {name: "neg", op: "neg", inputs: [1, -2] | floats, outputs: [-1, 2] | floats}' >neg.jsonl
+  run 0 "$prefix/bin/pardev" check --plugin toy.so --devices TOY:0 neg.jsonl
+}
+
+test_a_static_program_takes_only_plugins_that_link_no_pardev() {
+  skip_if_sanitized 'it is about linking, and the plain build runs it'
+  local flags whole=(-rdynamic '-Wl,--whole-archive' -l:libpardev.a '-Wl,--no-whole-archive')
+  contains "$root/docs/devices.md" "${whole[*]}"
+  guide_code pdv_plugin_entry >toy.c
+  guide_code pdv_plugin_load >load.c
+  read -ra flags < <(pardev_flags --cflags --libs --static | sed "s/-lpardev/${whole[*]}/")
+  compile load.c "${flags[@]}" -o load
+  compile -shared -fPIC -I"$prefix/include" toy.c -o bare.so
+  compile_with_pardev -shared -fPIC toy.c -o linked.so
+  run 0 ./load bare.so
+  contains out TOY:0
+  refused 1 'plugin "linked.so": it brings a second copy' ./load linked.so
+}
+
+test_the_opencl_plugin_builds_on_its_own() {
+  skip_if_sanitized 'it is about building, and the plain build runs it'
+  [[ $(configured opencl_choice) == with_opencl ]] || skip 'configure found no OpenCL'
+  cp "$root"/examples/opencl/*.[ch] .
+  compile_with_pardev -D_GNU_SOURCE -shared -fPIC ./*.c -lOpenCL -Wl,--no-undefined -o opencl.so
+}
+
 test_configure_names_what_is_wrong() {
   only_builds
   refused 1 --turbo "$root/configure" --turbo
