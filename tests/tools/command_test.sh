@@ -26,6 +26,15 @@ test_bad_usage_is_named() {
   refused 2 "'1025'" pardev devices --cpus 1025
 }
 
+test_every_command_names_a_file_that_is_no_plugin() {
+  echo text >notes.txt
+  for command in 'pardev '{devices,ops,'check -','bench op-single'} train_mlp; do
+    # shellcheck disable=SC2086
+    refused 1 'plugin "notes.txt": it is not a shared library' $command --plugin notes.txt
+  done
+  refused 2 'at most 16 times' pardev devices --plugin={1..17}
+}
+
 test_lost_output_is_a_failure() {
   refused 1 'standard output' bash -c 'exec pardev devices >/dev/full'
 }

@@ -87,13 +87,13 @@ guide_code() {
 test_the_plugin_in_the_guide_works() {
   guide_code pdv_plugin_entry >toy.c
   compile_with_pardev -shared -fPIC toy.c -o toy.so
-  jq -nc 'def floats: [{dtype: "float32", shape: [2], data: .}];
-          {name: "neg", op: "neg", inputs: [1, -2] | floats, outputs: [-1, 2] | floats}' >neg.jsonl
-  run 0 "$prefix/bin/pardev" check --plugin toy.so --devices TOY:0 neg.jsonl
+  jq -nc '{name: "fill", op: "full", attrs: {value: 7, shape: [2]}, inputs: [],
+           outputs: [{dtype: "float32", shape: [2], data: [7, 7]}]}' >fill.jsonl
+  run 0 "$prefix/bin/pardev" check --plugin toy.so --devices TOY:0 fill.jsonl
 }
 
 test_a_static_program_takes_only_plugins_that_link_no_pardev() {
-  skip_if_sanitized 'it is about linking, and the plain build runs it'
+  only_builds
   local flags whole=(-rdynamic '-Wl,--whole-archive' -l:libpardev.a '-Wl,--no-whole-archive')
   contains "$root/docs/devices.md" "${whole[*]}"
   guide_code pdv_plugin_entry >toy.c
@@ -108,7 +108,7 @@ test_a_static_program_takes_only_plugins_that_link_no_pardev() {
 }
 
 test_the_opencl_plugin_builds_on_its_own() {
-  skip_if_sanitized 'it is about building, and the plain build runs it'
+  only_builds
   [[ $(configured opencl_choice) == with_opencl ]] || skip 'configure found no OpenCL'
   cp "$root"/examples/opencl/*.[ch] .
   compile_with_pardev -D_GNU_SOURCE -shared -fPIC ./*.c -lOpenCL -Wl,--no-undefined -o opencl.so
