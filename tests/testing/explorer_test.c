@@ -247,7 +247,8 @@ TEST(a_wait_of_the_tests_own_must_yield) {
 static _Atomic(pdv_call *) forgotten;
 
 static pdv_error *forget(pdv_call *call) {
-  pdv_call_defer(forgotten = call);
+  forgotten = call;
+  pdv_call_defer(call);
   return NULL;
 }
 
