@@ -156,7 +156,7 @@ test_bad_files_are_named() {
   refused 1 absent.jsonl pardev check absent.jsonl
   refused 1 'Is a directory' pardev check .
   refused 1 TPU:3 pardev check --devices CPU:0,TPU:3 "$cases"
-  refused 2 'needs a case file' pardev check
+  refused 2 'takes no file' pardev check --case memory "$cases"
 }
 
 run_tests

@@ -1,73 +1,16 @@
 /* Runs a test_case, and compares what comes back with what it expects. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "case.h"
+#include "compare.h"
 #include "support/check.h"
 
-#define MISMATCH(...) pdv_error_new(PDV_FAILED_PRECONDITION, __VA_ARGS__)
-
 enum { UPDATED_INPUT_BITS = 32 };
-
-typedef struct list_text {
-  char text[PDV_MAX_RANK * sizeof ", -9223372036854775808"];
-} list_text;
-
-static list_text format_list(int count, const int64_t *numbers) {
-  list_text out = {""};
-  for (int i = 0; i < count; i++) {
-    size_t length = strlen(out.text);
-    snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64, i > 0 ? ", " : "",
-             numbers[i]);
-  }
-  return out;
-}
-
-static list_text format_position(const case_tensor *tensor, size_t index) {
-  int64_t position[PDV_MAX_RANK];
-  for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-    position[axis] = (int64_t)(index % (size_t)tensor->dims[axis]);
-    index /= (size_t)tensor->dims[axis];
-  }
-  return format_list(tensor->rank, position);
-}
-
-static pdv_error *compare_type(pdv_tensor *actual, const case_tensor *expected, const char *label) {
-  int rank = 0;
-  int64_t dims[PDV_MAX_RANK];
-  pdv_error *error = pdv_tensor_shape(actual, &rank, dims);
-  if (error) return error;
-  pdv_dtype dtype = pdv_tensor_dtype(actual);
-  if (dtype == expected->dtype && rank == expected->rank &&
-      memcmp(dims, expected->dims, rank * sizeof *dims) == 0) {
-    return NULL;
-  }
-  return MISMATCH("%s: got %s[%s], expected %s[%s]", label, pdv_dtype_name(dtype),
-                  format_list(rank, dims).text, pdv_dtype_name(expected->dtype),
-                  format_list(expected->rank, expected->dims).text);
-}
-
-static pdv_error *compare_data(pdv_tensor *actual, const case_tensor *expected, tolerance allowed,
-                               const char *label) {
-  pdv_dtype dtype = expected->dtype;
-  void *data = allocate_or_exit(expected->count, pdv_dtype_size(dtype));
-  pdv_error *error = pdv_tensor_read(actual, data, expected->count * pdv_dtype_size(dtype));
-  for (size_t i = 0; i < expected->count && !error; i++) {
-    if (elements_match(dtype, data, expected->data, i, allowed)) continue;
-    error = MISMATCH("%s, index [%s]: got %s, expected %s", label,
-                     format_position(expected, i).text, element_format(dtype, data, i).text,
-                     element_format(dtype, expected->data, i).text);
-  }
-  free(data);
-  return error;
-}
 
 static pdv_error *compare_part(const test_case *test, int output, int replica, pdv_tensor *part) {
   char label[64];
   snprintf(label, sizeof label, "output %d, replica %d", output, replica);
-  const case_tensor *expected = case_part(&test->outputs.values[output], replica);
-  pdv_error *error = compare_type(part, expected, label);
-  return error ? error : compare_data(part, expected, test->allowed, label);
+  return compare_tensor(part, case_part(&test->outputs.values[output], replica), test->allowed,
+                        label);
 }
 
 static pdv_error *compare_output(pdv_scope *s, const test_case *test, int output,
@@ -114,14 +57,6 @@ static pdv_error *compare_outputs(pdv_scope *s, const test_case *test, pdv_tenso
   return error;
 }
 
-static pdv_error *compare_errors(const pdv_error *actual, pdv_code expected) {
-  if (pdv_error_code(actual) == expected) return NULL;
-  if (!actual) return MISMATCH("got no error, expected %s", pdv_code_name(expected));
-  return MISMATCH("got %s (%s), expected %s", pdv_code_name(pdv_error_code(actual)),
-                  pdv_error_message(actual),
-                  expected == PDV_OK ? "no error" : pdv_code_name(expected));
-}
-
 static pdv_tensor *make_input(pdv_scope *s, pdv_device *parallel, const case_value *value) {
   pdv_tensor *parts[PDV_MAX_REPLICAS];
   int replicas = pdv_device_component_count(parallel);
@@ -140,29 +75,12 @@ static int output_count(const test_case *test) {
   return test->error != PDV_OK ? test->inputs.count : test->outputs.count;
 }
 
-/* A device such as a GPU tells of bad data only when something that it made later is read. Each
- * replica is asked, so that none keeps an error for the next case. Takes `first`. */
-static pdv_error *with_queued_errors(pdv_scope *parent, int parts, pdv_error *first) {
-  pdv_scope *s = pdv_scope_nest(parent);
-  pdv_tensor *later = pdv_full(s, PDV_FLOAT32, 0, NULL, 0);
-  for (int i = 0; i == 0 || i < parts; i++) {
-    pdv_error *error =
-        pdv_tensor_read(parts ? pdv_unpack(s, later, i) : later, &(float){0}, sizeof(float));
-    if (first)
-      pdv_error_release(error);
-    else
-      first = error;
-  }
-  pdv_error_release(pdv_scope_close(s));
-  return first;
-}
-
 static pdv_error *run_op(pdv_scope *s, const test_case *test, pdv_tensor *const *inputs) {
   int count = output_count(test);
   pdv_tensor **outputs = allocate_or_exit(count, sizeof(pdv_tensor *));
   pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
                                    test->attr_count, outputs, count);
-  outcome = with_queued_errors(s, test->replicas, outcome);
+  outcome = with_queued_errors(s, outcome);
   pdv_error *verdict = compare_errors(outcome, test->error);
   if (!verdict && !outcome) verdict = compare_outputs(s, test, inputs, outputs, count);
 
@@ -205,7 +123,7 @@ static void run_on_replica(pdv_scope *s, void *arg) {
   }
   pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
                                    test->attr_count, outputs, count);
-  outcome = with_queued_errors(s, 0, outcome);
+  outcome = with_queued_errors(s, outcome);
   pdv_error *verdict = compare_errors(outcome, test->error);
   if (!verdict && !outcome) verdict = compare_counts(test, count);
   for (int i = 0; i < count; i++) {

@@ -1,19 +1,21 @@
-/* pardev check: reads case files line by line, and keeps the score. */
+/* pardev check: reads case files line by line and keeps the score, or with none runs the suite. */
 #include <errno.h>
 #include <string.h>
 
 #include "case.h"
 #include "commands.h"
 #include "json_input.h"
+#include "suite/suite.h"
 #include "support/check.h"
 #include "support/devices.h"
 
 #define UTF8_MARK "\xEF\xBB\xBF"
 
+enum { DEFAULT_TIMEOUT = 60 };
+
 typedef struct checker {
   pdv_context *context;
-  pdv_device *listed[PDV_MAX_REPLICAS];
-  int listed_count;
+  device_list listed;
   pdv_device *parallel; /* the last case's, which the next one can often use */
   const char *path;
   long line;
@@ -26,17 +28,7 @@ static pdv_error *set_replicas(checker *c, int replicas) {
   if (c->parallel && pdv_device_component_count(c->parallel) == replicas) return NULL;
   if (c->parallel) check(pdv_device_remove(c->parallel));
   c->parallel = NULL;
-
-  char *spec = NULL;
-  size_t length = 0;
-  FILE *out = open_memstream(&spec, &length);
-  for (int i = 0; out && i < replicas; i++) {
-    fprintf(out, "%s%s", i > 0 ? "," : "", pdv_device_name(c->listed[i % c->listed_count]));
-  }
-  if (!out || fclose(out) != 0) err(EXIT_FAILURE, "cannot list the replicas");
-  pdv_error *error = pdv_parallel_create(c->context, spec, NULL, &c->parallel);
-  free(spec);
-  return error;
+  return parallel_over(c->context, c->listed.devices, c->listed.count, replicas, &c->parallel);
 }
 
 /* What cannot be read counts as a failure, so that the last line never hides it. */
@@ -67,7 +59,7 @@ static void check_line(checker *c, const char *text, size_t length) {
   json_t *json = NULL;
   test_case test = {0};
   pdv_error *error = parse_json(text + skipped, length - skipped, &json);
-  if (!error) error = case_read(c->context, json, c->listed_count, &test);
+  if (!error) error = case_read(c->context, json, c->listed.count, &test);
   if (error) {
     reject(c, pdv_error_message(error));
   } else {
@@ -113,19 +105,34 @@ int check_command(int argc, char **argv) {
   const char *devices = "CPU:0";
   int64_t cpus = 0;
   flag_values plugins = {0};
+  suite_options suite = {0};
   const flag flags[] = {
-      {"--devices", "LIST", "replicas take these in turn (default CPU:0)", .text = &devices},
+      {"--devices", "LIST", "those to check; replicas take them in turn (default CPU:0)",
+       .text = &devices},
       cpus_flag(&cpus),
       plugin_flag(&plugins),
+      {"--case", "NAME", "only this case, this area or what this glob matches",
+       .text = &suite.only},
+      {"--wrap", WRAPPER_WORDS, "check each device inside one of that kind", .choice = &suite.wrap},
+      {"--timeout", "SECONDS", "for each case (default 60)", .number = &suite.timeout, .min = 1,
+       .max = INT32_MAX},
+      {"--verbose", NULL, "name the cases that pass too", .on = &suite.is_verbose},
       {0},
   };
-  int file_count = flags_parse(argc, argv, "pardev check [FLAG...] FILE...", flags);
-  if (file_count == 0) errx(EXIT_USAGE, "check needs a case file, or - for standard input");
+  int file_count = flags_parse(argc, argv,
+                               "pardev check [FLAG...] [FILE...]\n\nRuns files of cases, or with "
+                               "none the conformance suite.",
+                               flags);
+  if (file_count > 0 && (suite.only || suite.wrap || suite.timeout || suite.is_verbose))
+    errx(EXIT_USAGE,
+         "--case, --wrap, --timeout and --verbose are for the suite, which takes no file");
+  if (!suite.timeout) suite.timeout = DEFAULT_TIMEOUT;
 
   checker c = {.context = create_context(cpus)};
   load_plugins(c.context, &plugins);
-  check(pdv_context_select_devices(c.context, devices, c.listed, COUNT_OF(c.listed),
-                                   &c.listed_count));
+  check(pdv_context_select_devices(c.context, devices, c.listed.devices, COUNT_OF(c.listed.devices),
+                                   &c.listed.count));
+  if (file_count == 0) return suite_run(c.context, &c.listed, &suite);
   for (int i = 0; i < file_count; i++) check_file(&c, argv[i]);
   check(pdv_context_close(c.context));
 

@@ -9,8 +9,6 @@
 
 enum { HALF_SIGN = 0x8000 };
 
-static bool is_in(pdv_dtype dtype, uint32_t set) { return (PDV_DTYPE_BIT(dtype) & set) != 0; }
-
 /* float16 and bfloat16 differ only in how they divide 15 bits between exponent and fraction. */
 typedef struct half_format {
   int fraction_bits;
@@ -101,6 +99,36 @@ bool element_store(pdv_dtype dtype, void *data, size_t index, const json_t *valu
   return (is_flag || json_to_integer(value, &number)) && store_integer(dtype, data, index, number);
 }
 
+void element_set(pdv_dtype dtype, void *data, size_t index, double value) {
+  if (is_in(dtype, PDV_FLOAT_DTYPES))
+    store_float(dtype, data, index, value);
+  else
+    store_bits(dtype, data, index, dtype == PDV_BOOL ? value != 0 : (uint64_t)(int64_t)value);
+}
+
+static double element_get(pdv_dtype dtype, const void *data, size_t index) {
+  if (is_in(dtype, PDV_FLOAT_DTYPES)) return load_float(dtype, data, index);
+  integer value = load_integer(dtype, data, index);
+  return value.negative ? -(double)value.magnitude : (double)value.magnitude;
+}
+
+double element_round(pdv_dtype dtype, double value) {
+  void *storage = &(union {
+    double f64;
+    float f32;
+    uint64_t u64;
+    uint32_t u32;
+    uint16_t u16;
+  }){0};
+  element_set(dtype, storage, 0, value);
+  return element_get(dtype, storage, 0);
+}
+
+int significant_bits(pdv_dtype dtype) {
+  if (pdv_dtype_size(dtype) == 2) return half_format_of(dtype).fraction_bits + 1;
+  return dtype == PDV_FLOAT32 ? FLT_MANT_DIG : DBL_MANT_DIG;
+}
+
 static bool is_within(double distance, double expected, tolerance allowed) {
   return distance <= allowed.absolute + allowed.relative * fabs(expected);
 }
@@ -117,6 +145,8 @@ bool elements_match(pdv_dtype dtype, const void *actual, const void *expected, s
   if (is_in(dtype, PDV_FLOAT_DTYPES)) {
     double got = load_float(dtype, actual, index);
     double wanted = load_float(dtype, expected, index);
+    if (allowed.zeros_have_signs && got == 0 && wanted == 0)
+      return !signbit(got) == !signbit(wanted);
     if (isfinite(got) && isfinite(wanted)) return is_within(fabs(got - wanted), wanted, allowed);
     return got == wanted || (isnan(got) && isnan(wanted));
   }

@@ -12,7 +12,7 @@ static const struct command {
 } commands[] = {
     {"devices", "list the devices", devices_command},
     {"ops", "list the ops and their attributes", ops_command},
-    {"check", "run files of test cases", check_command},
+    {"check", "run the conformance suite, or files of cases", check_command},
     {"bench", "time dispatch, collectives and a training step", bench_command},
 };
 
