@@ -92,6 +92,9 @@ static void hold_buffer(pdv_tensor *tensor, pdvi_buffer *buffer) {
 
 pdv_error *pdvi_tensor_allocate_buffer(pdv_executor *executor, pdv_tensor *tensor) {
   size_t bytes = pdvi_tensor_bytes(tensor);
+  if (executor->interceptor && bytes)
+    return executor->interceptor->allocate(executor->interceptor, tensor,
+                                           pdvi_tensor_allocate_buffer);
   pdvi_queue *queue = NULL;
   pdv_error *error = pdvi_queue_for(executor, tensor->device, &queue);
   if (error) return error;
@@ -107,6 +110,8 @@ pdv_error *pdvi_tensor_allocate_buffer(pdv_executor *executor, pdv_tensor *tenso
 
 pdv_error *pdvi_tensor_allocate(pdv_executor *executor, pdv_tensor *tensor) {
   size_t bytes = pdvi_tensor_bytes(tensor);
+  if (executor->interceptor && bytes)
+    return executor->interceptor->allocate(executor->interceptor, tensor, pdvi_tensor_allocate);
   /* A log of memory should show small tensors too. */
   bool fits = bytes <= PDVI_INLINE_BYTES && pdvi_device_has_host_memory(tensor->device) &&
               !pdvi_events_wanted(&executor->context->events, PDV_EVENT_ALLOCATE);

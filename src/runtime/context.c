@@ -122,6 +122,7 @@ pdv_error *pdv_context_close(pdv_context *context) {
   /* First, since the wait below would be for their steps too. */
   pdvi_extension_close(context->sessions);
   atomic_store(&context->closing, true);
+  pdvi_wake_all();
   error = pdvi_on_library_thread() ? NULL : pdv_context_wait(context, NULL);
   pthread_mutex_lock(&context->lock);
   atomic_store(&context->closed, true);

@@ -11,6 +11,7 @@
 #include "base/refs.h"
 #include "runtime/discovery.h"
 #include "runtime/extension.h"
+#include "runtime/interceptor.h"
 #include "runtime/placement.h"
 #include "runtime/registry.h"
 #include "trace/events.h"
@@ -26,6 +27,7 @@ struct pdv_context {
   atomic_bool closed;
   unsigned fork_generation;
   atomic_uint cache_generation; /* an executor that has not seen it tidies its queues */
+  _Atomic(pdvi_intercept_fn *) intercept;
   pdvi_registry registry;
   pdvi_events events;
   struct pdvi_tracer *tracer;

@@ -164,15 +164,21 @@ __attribute__((noinline)) static bool admit(pdv_call *call) {
   return !error && !inherited;
 }
 
+static inline pdv_error *carry_out(pdv_call *call) {
+  if (call->kernel) return pdvi_is_tracing() ? pdvi_trace_kernel(call) : pdvi_kernel_run(call);
+  if (invokes_callback(call)) return invoke_callback(call);
+  return call->device->table.execute(call->device->state, call);
+}
+
 pdv_error *pdvi_call_start(pdv_call *call) {
   if (!is_clear_to_run(call) && !admit(call)) return NULL;
   pdv_device *device = call->device;
   if (call->executor->cache_generation !=
       atomic_load_explicit(&device->context->cache_generation, memory_order_relaxed))
     pdvi_queues_tidy(call->executor);
-  if (call->kernel) return pdvi_is_tracing() ? pdvi_trace_kernel(call) : pdvi_kernel_run(call);
-  if (invokes_callback(call)) return invoke_callback(call);
-  return device->table.execute(device->state, call);
+  pdvi_intercept_fn *intercept =
+      atomic_load_explicit(&device->context->intercept, memory_order_relaxed);
+  return intercept ? intercept(call, carry_out) : carry_out(call);
 }
 
 void pdvi_call_run(pdv_call *call) {

@@ -12,6 +12,7 @@
 #include "base/recycler.h"
 #include "base/refs.h"
 #include "base/wait.h"
+#include "runtime/interceptor.h"
 #include "trace/track.h"
 
 /* Fields are grouped by who writes them, a cache line a group. */
@@ -35,7 +36,8 @@ struct pdv_executor {
   /* Whoever is running it. */
   _Alignas(PDVI_CACHE_LINE) struct pdvi_queue *queues;
   unsigned cache_generation;
-  const char *op;             /* whose kernel it is running, or NULL */
+  const char *op; /* whose kernel it is running, or NULL */
+  pdvi_interceptor *interceptor;
   pdv_executor *claimed_from; /* what the claiming thread was running before */
   pdvi_track track;
 

@@ -83,7 +83,9 @@ static pdv_error *make_outputs(pdv_call *call) {
   const pdvi_job *job = call->job;
   pdv_error *error = job->op->def.shape_rule ? job->op->def.shape_rule(call) : NULL;
   if (call->kernel->def.flags & PDV_KERNEL_OWN_OUTPUTS) return error;
-  bool may_reuse = (job->reporter || job->donated) && job->op->def.flags & PDV_OP_ELEMENTWISE;
+  /* Reuse depends on timing, and what an interceptor counts must not. */
+  bool may_reuse = (job->reporter || job->donated) && job->op->def.flags & PDV_OP_ELEMENTWISE &&
+                   !call->executor->interceptor;
   for (int i = 0; !error && i < job->output_count; i++) {
     pdv_tensor *output = pdvi_call_outputs(call)[i];
     if (output->array.rank != PDVI_NO_SHAPE && !(i == 0 && may_reuse && reuse_input(call, output)))

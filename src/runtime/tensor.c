@@ -75,6 +75,24 @@ void pdvi_tensor_share(pdv_tensor *tensor, pdv_tensor *source) {
   }
 }
 
+static inline void release_storage(pdv_tensor *tensor) {
+  const pdv_device *device = tensor->device;
+  switch (tensor->storage) {
+  case PDVI_HOLDS_BUFFER: pdvi_buffer_release(tensor->buffer); break;
+  case PDVI_HOLDS_SHARE: pdv_tensor_release(tensor->owner); break;
+  case PDVI_HOLDS_VALUE: pdvi_variable_destroy(tensor->variable); break;
+  case PDVI_HOLDS_PAYLOAD:
+    if (device->table.free_payload) device->table.free_payload(device->state, tensor->array.data);
+    break;
+  default: break;
+  }
+}
+
+void pdvi_tensor_share_instead(pdv_tensor *tensor, pdv_tensor *source) {
+  release_storage(tensor);
+  pdvi_tensor_share(tensor, source);
+}
+
 pdv_tensor *pdv_tensor_retain(pdv_tensor *tensor) {
   if (tensor && tensor->block.home) pdvi_ref(&tensor->refs);
   return tensor;
@@ -85,15 +103,7 @@ void pdv_tensor_release(pdv_tensor *tensor) {
   pdv_device *device = tensor->device;
   pdv_tensor **parts = pdvi_tensor_parts(tensor);
   if (parts) pdvi_tensor_release_parts(tensor, parts);
-  switch (tensor->storage) {
-  case PDVI_HOLDS_BUFFER: pdvi_buffer_release(tensor->buffer); break;
-  case PDVI_HOLDS_SHARE: pdv_tensor_release(tensor->owner); break;
-  case PDVI_HOLDS_VALUE: pdvi_variable_destroy(tensor->variable); break;
-  case PDVI_HOLDS_PAYLOAD:
-    if (device->table.free_payload) device->table.free_payload(device->state, tensor->array.data);
-    break;
-  default: break;
-  }
+  release_storage(tensor);
   if (pdvi_tensor_state(tensor) == PDVI_POISONED) pdv_error_release(tensor->poison);
   bool holds_device = atomic_load_explicit(&tensor->holds_device, memory_order_relaxed);
   pdvi_record_free(tensor);

@@ -123,8 +123,10 @@ static inline void pdvi_tensor_set_parts(pdv_tensor *tensor, pdv_tensor **parts)
   atomic_store_explicit(&tensor->parts, parts, memory_order_release);
 }
 
-/* Gives `tensor` the bytes or payload of `source`, which is ready, without copying a buffer. */
+/* Gives `tensor` the bytes or payload of `source`, which is ready, without copying a buffer. The
+ * second is for a pending tensor that has some already. */
 void pdvi_tensor_share(pdv_tensor *tensor, pdv_tensor *source);
+void pdvi_tensor_share_instead(pdv_tensor *tensor, pdv_tensor *source);
 
 /* Both end a tensor's pending, and retain `poison`, which may be NULL. The first is for a tensor
  * that no other thread can have seen. */

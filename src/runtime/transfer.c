@@ -22,9 +22,16 @@ static void copy_on_host(pdv_executor *executor, const pdv_device *device, void 
   if (began) pdvi_trace_copy(executor, "host copy", device, bytes, began);
 }
 
+__attribute__((cold)) static pdv_error *hand_over(pdv_executor *executor, pdvi_copy copy) {
+  return executor->interceptor->copy(executor->interceptor, &copy);
+}
+
 pdv_error *pdvi_upload(pdv_executor *executor, pdv_tensor *to, size_t offset, const void *from,
                        size_t bytes) {
   if (!bytes) return NULL;
+  if (executor->interceptor)
+    return hand_over(executor,
+                     (pdvi_copy){.to = to, .to_offset = offset, .from_host = from, .bytes = bytes});
   if (pdvi_tensor_on_host(to)) {
     copy_on_host(executor, to->device, (char *)to->array.data + offset, from, bytes);
     return NULL;
@@ -47,6 +54,9 @@ pdv_error *pdvi_upload(pdv_executor *executor, pdv_tensor *to, size_t offset, co
 pdv_error *pdvi_download(pdv_executor *executor, void *to, const pdv_tensor *from, size_t offset,
                          size_t bytes) {
   if (!bytes) return NULL;
+  if (executor && executor->interceptor)
+    return hand_over(
+        executor, (pdvi_copy){.to_host = to, .from = from, .from_offset = offset, .bytes = bytes});
   if (pdvi_tensor_on_host(from)) {
     copy_on_host(executor, from->device, to, (const char *)from->array.data + offset, bytes);
     return NULL;
@@ -97,6 +107,12 @@ pdv_error *pdvi_copy_unfenced(pdvi_queue *queue, pdv_tensor *to, size_t to_offse
 pdv_error *pdvi_copy_range(pdv_executor *executor, pdv_tensor *to, size_t to_offset,
                            const pdv_tensor *from, size_t from_offset, size_t bytes) {
   if (!bytes) return NULL;
+  if (executor->interceptor)
+    return hand_over(executor, (pdvi_copy){.to = to,
+                                           .to_offset = to_offset,
+                                           .from = from,
+                                           .from_offset = from_offset,
+                                           .bytes = bytes});
   if (pdvi_tensor_on_host(to))
     return pdvi_download(executor, (char *)to->array.data + to_offset, from, from_offset, bytes);
   if (pdvi_tensor_on_host(from))

@@ -104,6 +104,8 @@ pdv_error *pdvi_variable_value(pdv_tensor *handle, pdv_tensor **out_value) {
   return NULL;
 }
 
+pdv_tensor **pdvi_variable_slot(const pdv_tensor *handle) { return &handle->variable->value; }
+
 /* The indexes of the updated inputs by their variables' addresses: claiming in one order everywhere
  * rules out deadlock. */
 static int list_updated(const pdv_call *call, int indexes[32], pdvi_variable *variables[32]) {

@@ -16,6 +16,9 @@ pdv_error *pdvi_variable_snapshot(pdv_call *call, pdv_tensor *handle, pdv_tensor
 /* The value itself, outside any op. */
 pdv_error *pdvi_variable_value(pdv_tensor *handle, pdv_tensor **out_value);
 
+/* Where its value is, for the call that has claimed the variable or is making it. */
+pdv_tensor **pdvi_variable_slot(const pdv_tensor *handle);
+
 /* Reserves the variables that the call updates, and swaps each for a value that it alone holds. */
 pdv_error *pdvi_variables_claim(pdv_call *call);
 void pdvi_variables_release(pdv_call *call);

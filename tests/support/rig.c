@@ -104,6 +104,19 @@ pdv_device *logger_over(pdv_device *inner) {
   return device;
 }
 
+pdv_device *faults_over(pdv_device *inner) {
+  pdv_device *device = NULL;
+  EXPECT_OK(pdv_fault_device_create(inner, &device));
+  return device;
+}
+
+pdv_device *recording_over(pdv_device *inner) {
+  pdv_device *device = NULL;
+  pdv_recording_options options = {.size = sizeof options, .keep_values = true};
+  EXPECT_OK(pdv_recording_device_create(inner, &options, &device));
+  return device;
+}
+
 pdv_executor *rig_executor(void) {
   if (!owned.executor) EXPECT_OK(pdv_executor_create(rig.context, NULL, &owned.executor));
   return owned.executor;

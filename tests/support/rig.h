@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include <pardev/pardev.h>
+#include <pardev/test_devices.h>
 
 #define LOCAL "/job:localhost/replica:0/task:0/device:"
 
@@ -36,6 +37,14 @@ pdv_device *parallel_over(const char *spec);
 
 /* The example's logging device: "LOG:0" and up. */
 pdv_device *logger_over(pdv_device *inner);
+
+/* "FAULT:0" and "RECORDING:0", and up. The second keeps values. */
+pdv_device *faults_over(pdv_device *inner);
+pdv_device *recording_over(pdv_device *inner);
+
+/* After the device come the fields of a pdv_fault. */
+#define ADD_FAULT(device, ...) \
+  EXPECT_OK(pdv_fault_add(device, &(pdv_fault){.size = sizeof(pdv_fault), __VA_ARGS__}))
 
 /* Async scopes share one executor. scope_on follows the test's mode. */
 pdv_executor *rig_executor(void);
