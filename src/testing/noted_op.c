@@ -125,6 +125,7 @@ pdv_error *pdvi_note_op(pdv_call *call, pdv_code code, const pdvi_op_digests *di
   op->view.op = put(&room, job->name);
   op->view.device = put(&room, device);
   op->view.signature = put(&room, signature);
+  op->has_peers = pdv_call_replica_count(call) > 1;
   op->bytes = bytes;
   if (!digests) return NULL;
   op->digests = *digests;

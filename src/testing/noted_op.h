@@ -22,7 +22,8 @@ typedef struct pdvi_op_digests {
 typedef struct pdvi_noted_op {
   pdv_recorded_op view;
   int64_t index; /* among its replica's */
-  size_t bytes;  /* with all that it holds */
+  bool has_peers;
+  size_t bytes; /* with all that it holds */
 
   /* The rest only if values are kept and the op succeeded. */
   pdvi_op_digests digests;
