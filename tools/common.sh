@@ -42,13 +42,15 @@ install_packages() {
     say "could not install them; as root, run: apt-get install ${missing[*]}"
 }
 
-# configure_in FOLDER: keeps the folder's options, and probes again if configure has changed since.
+# configure_in FOLDER: keeps the folder's options, and probes again if configure or the
+# installed packages have changed since.
 configure_in() (
   mkdir -p "$1"
   cd "$1" || exit
   local options=()
   [[ ! -e build/config.args ]] || mapfile -t options <build/config.args
-  [[ build/config.ninja -nt $root/configure ]] || "$root/configure" "${options[@]}"
+  [[ build/config.ninja -nt $root/configure && build/config.ninja -nt /var/lib/dpkg/status ]] ||
+    "$root/configure" "${options[@]}"
 ) >&2
 
 # build_in FOLDER TARGET...

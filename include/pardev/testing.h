@@ -10,7 +10,9 @@
 #ifndef PARDEV_TESTING_H
 #define PARDEV_TESTING_H
 
+#include <pardev/drift.h>
 #include <pardev/parallel.h>
+#include <pardev/test_devices.h>
 
 PDV_BEGIN_DECLS
 
@@ -83,6 +85,9 @@ PDV_API void pdv_test_yield(void);
 #define PDV_CHECK_CLOSE(scope, x, expected, tolerance) \
   pdv_check_close_at(scope, x, expected, tolerance, PDV_CHECK_SITE(#x))
 
+/* pdv_assert_mirrored of one tensor, with its DATA_LOSS; so it is a collective. */
+#define PDV_CHECK_MIRRORED(scope, x) pdv_check_mirrored_at(scope, x, PDV_CHECK_SITE(#x))
+
 /* These two compare with what the same line saw, at the same turn, in an earlier run of the same
  * pdv_test_run. The first: every replica has what one replica alone had, so the first count must
  * be 1. The second: each replica has the bits that it had in the first run on as many. */
@@ -99,6 +104,8 @@ PDV_API void pdv_check_values_at(pdv_scope *scope, pdv_tensor *x, const double *
                                  int line);
 PDV_API void pdv_check_close_at(pdv_scope *scope, pdv_tensor *x, pdv_tensor *expected,
                                 double tolerance, const char *what, const char *file, int line);
+PDV_API void pdv_check_mirrored_at(pdv_scope *scope, pdv_tensor *x, const char *what,
+                                   const char *file, int line);
 PDV_API void pdv_check_as_one_device_at(pdv_scope *scope, pdv_tensor *x, double tolerance,
                                         const char *what, const char *file, int line);
 PDV_API void pdv_check_repeatable_at(pdv_scope *scope, pdv_tensor *x, const char *what,

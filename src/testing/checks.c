@@ -4,6 +4,7 @@
 #include <pardev/testing.h>
 
 #include "base/error.h"
+#include "runtime/async.h"
 #include "runtime/context.h"
 #include "runtime/scope.h"
 #include "testing/test.h"
@@ -117,6 +118,25 @@ void pdv_check_close_at(pdv_scope *scope, pdv_tensor *x, pdv_tensor *expected, d
   pdvi_values_free(&wanted);
   pdvi_values_free(&got);
   conclude(&c, error);
+}
+
+/* In a failed scope the collective must still take its turn. */
+void pdv_check_mirrored_at(pdv_scope *scope, pdv_tensor *x, const char *what, const char *file,
+                           int line) {
+  bool had_failed = pdv_scope_error(scope);
+  check c = check_at(scope, what, file, line);
+  pdv_scope *sync = pdv_scope_nest(scope);
+  if (!had_failed && scope->executor) {
+    pdv_error *error = pdvi_async_check_may_wait(scope->context, "a check");
+    pdv_scope_fail(sync, error ? error : pdvi_async_drain(scope->executor, scope));
+  }
+  pdv_scope_set_executor(sync, NULL);
+  pdv_assert_mirrored(sync, &x, 1);
+  pdv_error *error = pdv_scope_close(sync);
+  if (error && !had_failed)
+    conclude(&c, pdvi_error_located(pdv_error_code(error), pdv_error_replica(error), "%s: %s",
+                                    c.site.what, pdv_error_message(error)));
+  pdv_error_release(error);
 }
 
 /* `writer` is the replica whose value it must match. The caller holds the test's lock. */

@@ -17,4 +17,9 @@ test_logging_sees_each_op_above_and_beneath_the_parallel_device() {
   equal "$(tail -n 1 out | grep -ow 55 | xargs)" '55 55'
 }
 
+test_mirrored_test_finds_each_planted_bug() {
+  run 0 mirrored_test
+  contains err '[  PASSED  ] 8 test(s).'
+}
+
 run_tests

@@ -120,12 +120,22 @@ TEST_IN_BOTH_MODES(an_expected_tensor_is_for_all_replicas_or_for_each) {
   EXPECT_CHECK_FAILS(s, PDV_CHECK_CLOSE(s, plain, x, 0), PDV_INVALID_ARGUMENT, "expected has 2");
 }
 
+TEST_IN_BOTH_MODES(a_variable_is_mirrored_until_an_update_parts_it) {
+  pdv_scope *s = open_parallel(3);
+  pdv_tensor *w = pdv_variable(s, floats(s, "[1, nan]"));
+  PDV_CHECK_MIRRORED(s, w);
+  pdv_assign_add(s, w, floats(s, "{[0, 0]|[0.5, 0]|[0, 0]}"));
+  EXPECT_CHECK_FAILS(s, PDV_CHECK_MIRRORED(s, w), PDV_DATA_LOSS, "w: ", "replica 1", "[0]", "1.5");
+}
+
 TEST(a_check_leaves_a_failed_scope_its_error) {
   pdv_scope *s = pdv_scope_nest(open_cpus(1));
   pdv_tensor *x = pdv_scope_fail(s, pdv_error_new(PDV_DATA_LOSS, "first"));
   assert_false(PDV_CHECK(s, false));
   PDV_CHECK_VALUES(s, x, 0, 1);
   PDV_CHECK_VALUES(NULL, x, 0, 1);
+  PDV_CHECK_MIRRORED(s, x);
+  PDV_CHECK_MIRRORED(NULL, x);
   EXPECT_ERROR(pdv_scope_close(s), PDV_DATA_LOSS, "first");
 }
 
