@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 typedef struct logger {
-  pdv_device *inner;
   logging_fn *log;
   void *arg;
 } logger;
@@ -14,28 +13,12 @@ static pdv_error *execute(void *state, pdv_call *call) {
   return pdv_call_forward(call);
 }
 
-/* A tensor on this device is a pack of one part, on the inner device. */
-static pdv_tensor *copy_on(void *state, pdv_scope *scope, pdv_tensor *x) {
-  const logger *self = state;
-  pdv_tensor *part = pdv_copy(scope, x, self->inner);
-  return pdv_pack(scope, &part, 1);
-}
-
-static pdv_tensor *copy_off(void *state, pdv_scope *scope, pdv_tensor *x) {
-  (void)state;
-  return pdv_copy(scope, pdv_unpack(scope, x, 0), pdv_scope_device(scope));
-}
-
 pdv_error *logging_device_create(pdv_context *context, pdv_device *inner, logging_fn *log,
                                  void *arg, pdv_device **out_device) {
-  static const pdv_device_table table = {.size = sizeof table,
-                                         .destroy = free,
-                                         .execute = execute,
-                                         .copy_on = copy_on,
-                                         .copy_off = copy_off};
+  static const pdv_device_table table = {.size = sizeof table, .destroy = free, .execute = execute};
   logger *self = malloc(sizeof *self);
   if (!self) return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "out of memory");
-  *self = (logger){inner, log, arg};
+  *self = (logger){log, arg};
   pdv_device_def def = {.size = sizeof def,
                         .name = "LOG",
                         .description = "logs each op",

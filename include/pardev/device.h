@@ -129,8 +129,9 @@ typedef struct pdv_device_table {
   /* A custom device. `execute` gets every op placed on it, also those that the registry lacks, and
    * inputs from other devices as they are. It forwards the call, or sets each output. */
   pdv_error *(*execute)(void *state, pdv_call *call);
-  /* Optional; the default is UNIMPLEMENTED. They return a handle of `scope`, or pdv_scope_fail's.
-   * For `copy_on` the scope is on this device; for `copy_off` it is on the destination. */
+  /* Optional. With one component the default copies to or from that, and otherwise it is
+   * UNIMPLEMENTED. They return a handle of `scope`, or pdv_scope_fail's. For `copy_on` the scope is
+   * on this device; for `copy_off` it is on the destination. */
   pdv_tensor *(*copy_on)(void *state, pdv_scope *scope, pdv_tensor *x);
   pdv_tensor *(*copy_off)(void *state, pdv_scope *scope, pdv_tensor *x);
   /* Optional. Whether an op with an input on this device must run here, whatever was requested. */

@@ -6,16 +6,24 @@
 #include "runtime/recorder.h"
 #include "runtime/scope.h"
 
+static pdv_tensor *copy_to_component(void *state, pdv_scope *scope, pdv_tensor *x) {
+  (void)state;
+  pdv_tensor *part = pdv_copy(scope, x, scope->device->components[0]);
+  return pdv_pack(scope, &part, 1);
+}
+
 static pdv_error *copy_on(pdv_scope *scope, pdv_tensor *x, pdv_device *device,
                           pdv_tensor **out_copy) {
-  if (!device->table.copy_on)
+  if (!device->table.copy_on && device->component_count != 1)
     return pdv_error_new(PDV_UNIMPLEMENTED, "%s cannot copy tensors on; use pdv_pack",
                          device->short_name.text);
   pdv_error *error = pdvi_device_check_present(device);
   if (error) return error;
   pdv_scope *inner = pdvi_scope_nest_on(scope, device);
   error = pdv_tensor_wait(x, inner);
-  pdv_tensor *copy = error ? NULL : device->table.copy_on(device->state, inner, x);
+  pdv_tensor *copy = error ? NULL
+                           : (device->table.copy_on ? device->table.copy_on
+                                                    : copy_to_component)(device->state, inner, x);
   if (copy && copy->device && copy->device != device && !pdv_scope_error(inner))
     error = pdv_error_new(PDV_INTERNAL, "the device's copy is on another device");
   return pdvi_close_with_result(inner, error, copy, x, out_copy);

@@ -154,15 +154,26 @@ pdv_error *pdv_read_queued(pdv_scope *scope, pdv_tensor *x, pdv_queue_fn *read, 
   return error ? pdvi_error_locate(error, __func__, NULL, -1) : NULL;
 }
 
+/* A part on another custom device is left for the next level. */
+static pdv_tensor *copy_only_part(void *state, pdv_scope *scope, pdv_tensor *x) {
+  (void)state;
+  pdv_tensor **parts = pdvi_tensor_parts(x);
+  if (!parts || x->device->component_count != 1)
+    return pdv_scope_fail(scope, pdv_error_new(PDV_UNIMPLEMENTED,
+                                               "%s cannot copy its tensors off; unpack them",
+                                               x->device->short_name.text));
+  if (pdvi_device_is_custom(parts[0]->device)) return parts[0];
+  return pdv_apply(scope, "identity", parts, 1, NULL, 0);
+}
+
 static pdv_error *copy_off_one_level(pdv_scope *scope, pdv_tensor *x, pdv_device *destination,
                                      pdv_tensor **out_copy) {
   const pdv_device *device = x->device;
-  if (!device->table.copy_off)
-    return pdv_error_new(PDV_UNIMPLEMENTED, "%s cannot copy its tensors off; unpack them",
-                         device->short_name.text);
   pdv_scope *inner = pdvi_scope_nest_on(scope, destination);
   pdv_error *error = pdv_tensor_wait(x, inner);
-  pdv_tensor *copy = error ? NULL : device->table.copy_off(device->state, inner, x);
+  pdv_tensor *copy = error ? NULL
+                           : (device->table.copy_off ? device->table.copy_off
+                                                     : copy_only_part)(device->state, inner, x);
   return pdvi_close_with_result(inner, error, copy, x, out_copy);
 }
 

@@ -161,9 +161,16 @@ static pdv_tensor *copy_badly(void *state UNUSED, pdv_scope *s, pdv_tensor *x) {
 TEST(copy_slots_are_optional_and_their_results_are_checked) {
   pdv_scope *s = open_cpus(1);
   pdv_tensor *x = floats(s, "1");
-  pdv_scope *without = scope_on_own(misbehave, "cpu:0");
+  pdv_scope *without = scope_on_own(misbehave, "cpu:0,cpu:0");
   EXPECT_FAILS(s, pdv_copy(s, x, pdv_scope_device(without)), PDV_UNIMPLEMENTED, "OWN:0");
-  EXPECT_FAILS(s, pdv_neg(s, floats(without, "1")), PDV_UNIMPLEMENTED, "neg", "OWN:0");
+  EXPECT_FAILS(s, pdv_neg(s, floats(without, "{1|2}")), PDV_UNIMPLEMENTED, "neg", "OWN:0");
+
+  pdv_scope *single = scope_on_own(misbehave, "cpu:0");
+  pdv_device *outer = logger_over(pdv_scope_device(single));
+  EXPECT_TENSOR(pdv_copy(s, x, outer), "{{1}}");
+  EXPECT_TENSOR(pdv_neg(s, pdv_copy(s, x, outer)), "-1");
+  EXPECT_FAILS(s, pdv_neg(s, pdv_wrap_payload(single, PDV_FLOAT32, 0, NULL, s)), PDV_UNIMPLEMENTED,
+               "OWN:1");
 
   pdv_device *bad = add_device(
       (pdv_device_table){.execute = misbehave, .copy_on = copy_badly, .copy_off = copy_badly}, NULL,
