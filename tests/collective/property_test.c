@@ -66,8 +66,10 @@ TEST(wrapping_devices_change_no_bit) {
   logger_over(cpu(0));
   rerunner_over(cpu(1));
   check_all_ways(parallel_over("LOG:0,RERUN:0,cpu:2"));
-  check_all_ways(logger_over(parallel_over("cpu:*")));
-  assert_true(rig.logged > 0);
+  pdv_device *faulty = faults_over(parallel_over("cpu:*"));
+  ADD_FAULT(faulty, PDV_FAULT_DELAY, .seconds = 1e-5, .replicas = REPLICA(1), .repeats = true);
+  check_all_ways(faulty);
+  assert_true(pdv_fault_strikes(faulty) > 0);
 }
 
 static void as_op_and_in_place(pdv_scope *s, int r) {

@@ -152,9 +152,11 @@ TEST_IN_BOTH_MODES(it_runs_on_wrapping_and_nested_devices) {
   open_context(4);
   DEFINE("sum",
          pdv_allreduce(r, pdv_add(r, x, pdv_cast(r, pdv_replica_id(r), PDV_FLOAT32)), PDV_SUM));
-  pdv_scope *s = scope_on(logger_over(cpu(0)));
+  pdv_device *recording = recording_over(cpu(0));
+  pdv_scope *s = scope_on(recording);
   EXPECT_TENSOR(pdv_unpack(s, call(s, "sum", LIST(floats(s, "5"))), 0), "5");
-  assert_true(rig.logged >= 4);
+  assert_string_equal(pdv_recording_names(recording, 0, (char[64]){0}, 64),
+                      "replicate replica_id cast add allreduce");
   s = scope_on(logger_over(parallel_over("cpu:0-1")));
   EXPECT_TENSOR(pdv_unpack(s, call(s, "sum", LIST(floats(s, "5"))), 0), "{11|11}");
   parallel_over("cpu:2-3");

@@ -473,10 +473,9 @@ TEST(a_custom_device_sees_every_node_of_every_run) {
   pdv_scope *s = open_cpus(1);
   open_session(NODES(CONSTANT("c", floats(s, "2")), NODE("a", "neg", TAKES("c")),
                      NODE("y", "mul", TAKES("a", "a"))));
-  pdv_scope *logged = scope_on(logger_over(cpu(0)));
+  pdv_device *recording = recording_over(cpu(0));
   EXPECT_TENSOR(fetch(s, "y"), "4");
-  assert_true(value_of(fetch(logged, "y")) == 4);
-  int per_run = rig.logged;
-  assert_true(value_of(fetch(logged, "y")) == 4);
-  assert_true(per_run >= 2 && rig.logged == 2 * per_run);
+  for (int run = 0; run < 2; run++) EXPECT_TENSOR(fetch(scope_on(recording), "y"), "{4}");
+  assert_string_equal(pdv_recording_names(recording, 0, (char[64]){0}, 64),
+                      "replicate neg mul replicate neg mul");
 }

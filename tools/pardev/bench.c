@@ -26,6 +26,7 @@ static const struct workload {
     {"separate-allreduce-", separate_allreduce},
     {"grouped-allreduce-", grouped_allreduce},
     {"train-step", train_step},
+    {"checked-train-step", checked_train_step},
     {"plan-", plan},
     {"explore", explore},
     {"tensor-copy-", tensor_copy},
@@ -58,9 +59,9 @@ static const char *const default_names[] = {
 static const char usage[] =
     "pardev bench [FLAG...] [WORKLOAD...]\n\n"
     "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
-    "explore, plan-NODES, and with -BYTES after them: allreduce, reducescatter, allgather,\n"
-    "broadcast, alltoall, named-allreduce, send-recv, separate-allreduce, grouped-allreduce,\n"
-    "tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
+    "checked-train-step, explore, plan-NODES, and with -BYTES after them: allreduce,\n"
+    "reducescatter, allgather, broadcast, alltoall, named-allreduce, send-recv,\n"
+    "separate-allreduce, grouped-allreduce, tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
 
 typedef struct options {
   const char *devices;

@@ -2,6 +2,8 @@
  * same batch, which is on the replicas already. */
 #include <unistd.h>
 
+#include <pardev/drift.h>
+
 #include "support/check.h"
 #include "support/dataset.h"
 #include "support/mlp.h"
@@ -15,7 +17,7 @@ typedef struct stepper {
 } stepper;
 
 static void record_step(pdv_context *context, const mlp *model, pdv_tensor *images,
-                        pdv_tensor *labels, pdv_tensor *step) {
+                        pdv_tensor *labels, pdv_tensor *step, bool checks_drift) {
   pdv_scope *s = pdv_function_begin(context, "step");
   pdv_tensor *gradients[MLP_PARAMETERS];
   pdv_watch(s, model->parameters, MLP_PARAMETERS);
@@ -23,6 +25,7 @@ static void record_step(pdv_context *context, const mlp *model, pdv_tensor *imag
                      gradients);
   pdv_assign_add(s, step, pdv_scalar(s, PDV_INT64, 1));
   mlp_update(s, model, gradients, pdv_scalar(s, PDV_FLOAT32, 1e-3), step);
+  if (checks_drift) pdv_assert_mirrored(s, model->parameters, MLP_PARAMETERS);
   check(pdv_function_end(s, NULL, 0));
 }
 
@@ -55,7 +58,7 @@ static examples first_batch(bench *b) {
   return batch;
 }
 
-double train_step(bench *b) {
+static double time_steps(bench *b, bool checks_drift) {
   pdv_scope *s = b->scope;
   pdv_device *host = NULL;
   check(pdv_context_find_device(b->context, "CPU:0", &host));
@@ -68,6 +71,10 @@ double train_step(bench *b) {
   pdv_tensor *labels = pdv_shard(s, batch.labels);
   pdv_tensor *step = pdv_variable(s, pdv_scalar(s, PDV_INT64, 0));
   check(pdv_scope_error(s));
-  record_step(b->context, &t.model, images, labels, step);
+  record_step(b->context, &t.model, images, labels, step, checks_drift);
   return median_us(step_loop, &t);
 }
+
+double train_step(bench *b) { return time_steps(b, false); }
+
+double checked_train_step(bench *b) { return time_steps(b, true); }
