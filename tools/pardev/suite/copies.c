@@ -27,10 +27,18 @@ static void within(pdv_scope *s, const trial *t) {
   }
 }
 
+static bool is_on_custom_device(const pdv_tensor *x) {
+  return pdv_device_component_count(pdv_tensor_device(x)) > 0 ||
+         pdv_tensor_payload(x, pdv_tensor_device(x));
+}
+
 static void shard_onto(pdv_scope *s, const trial *t, pdv_tensor *x, pattern p, pdv_device *device) {
+  x = replica_part(s, x, 0);
+  /* A custom device gives its tensors to another only whole. */
+  if (is_on_custom_device(x)) x = replica_part(s, copy_to(s, x, device), 0);
   pdv_device *parallel = open_parallel(s, t, device, SHARDS);
   lane spread = open_lane(parallel);
-  pdv_tensor *shards = pdv_shard(spread.scope, replica_part(s, x, 0));
+  pdv_tensor *shards = pdv_shard(spread.scope, x);
   int replicas = pdv_device_replica_count(parallel);
   for (int i = 0; i < replicas; i++) {
     pattern share = p;

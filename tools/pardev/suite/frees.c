@@ -25,23 +25,22 @@ static void flush_cache(pdv_scope *s, const trial *t) {
   pdv_full(s, PDV_FLOAT32, 0, NULL, 0);
 }
 
-static void input_reused_by_its_queue(pdv_scope *s, const trial *t) {
+/* With the cache empty at first, the input's memory is what the next tensor gets. */
+static void reuse_input(pdv_scope *s, const trial *t, pdv_scope *reader) {
+  flush_cache(s, t);
   pattern p = pattern_of(t, USUAL_COUNT, 0);
-  pdv_tensor *x = upload(s, p);
-  pdv_tensor *y = late(s, t, x);
+  pdv_tensor *x = upload_settled(s, p);
+  pdv_tensor *y = late(reader, t, x);
   pdv_scope_drop(s, x);
   upload_settled(s, pattern_of(t, USUAL_COUNT, 1));
   expect(s, y, p, 1, "the result of an op whose input's memory was used again");
 }
 
+static void input_reused_by_its_queue(pdv_scope *s, const trial *t) { reuse_input(s, t, s); }
+
 static void input_reused_under_another_queue(pdv_scope *s, const trial *t) {
-  pattern p = pattern_of(t, USUAL_COUNT, 0);
   lane reader = open_lane(t->device);
-  pdv_tensor *x = upload_settled(s, p);
-  pdv_tensor *y = late(reader.scope, t, x);
-  pdv_scope_drop(s, x);
-  upload_settled(s, pattern_of(t, USUAL_COUNT, 1));
-  expect(s, y, p, 1, "the result of an op whose input's memory another queue used again");
+  reuse_input(s, t, reader.scope);
   close_lane(s, reader);
 }
 

@@ -78,9 +78,29 @@ static void loop(pdv_scope *s, const trial *t) {
   expect(s, results[0], p, 9, "the result of two rounds");
 }
 
+static void square(pdv_scope *r, pdv_tensor **values) {
+  values[0] = pdv_matmul(r, values[0], values[0]);
+}
+
+/* The rules of `call` and `matmul` both run late, as ops. */
+static void gradient(pdv_scope *s, const trial *t) {
+  define(s, t, "suite_square", square, 1);
+  pattern p = pattern_of(t, USUAL_COUNT, 0);
+  pdv_tensor *arguments[PARAMETERS];
+  make_arguments(s, t, p, arguments);
+  pdv_watch(s, arguments, 1);
+  pdv_tensor *y = NULL;
+  pdv_invoke(s, "suite_square", arguments, PARAMETERS, &y, 1);
+  pdv_tensor *slope = NULL;
+  pdv_gradients(s, y, arguments, 1, &slope);
+  expect(s, slope, p, 2, "the gradient of a vector's product with itself");
+}
+
 const contract function_contracts[] = {
     {"call", call, .suspect = UNDER_A_PLAN, .ops = "call"},
     {"cond", branch, .suspect = UNDER_A_PLAN, .ops = "cond"},
     {"while", loop, .suspect = UNDER_A_PLAN, .ops = "while"},
+    {"gradient", gradient, .suspect = "`matmul`, or an op that its gradient uses",
+     .ops = "backward joint_backward"},
     {0},
 };

@@ -100,11 +100,13 @@ static void compare_results(pdv_scope *s, const instance *self, pdv_tensor *cons
   }
 }
 
-/* Placement falls back on no other device here, and says why. A custom device, or a kernel that
- * cannot do all of its op, declines with UNIMPLEMENTED. */
+/* Without soft placement an op never falls back on the host. NOT_FOUND is for an op that a variable
+ * draws, and a custom device, or a kernel that cannot do all of its op, declines as UNIMPLEMENTED.
+ */
 static bool tells_of_no_kernel(const pdv_error *error) {
-  return pdv_error_code(error) == PDV_UNIMPLEMENTED ||
-         (pdv_error_code(error) == PDV_INVALID_ARGUMENT &&
+  pdv_code code = pdv_error_code(error);
+  return code == PDV_NOT_FOUND || code == PDV_UNIMPLEMENTED ||
+         (code == PDV_INVALID_ARGUMENT &&
           strstr(pdv_error_message(error), " kernel for it, though "));
 }
 

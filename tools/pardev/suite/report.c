@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -9,7 +10,8 @@
 
 #include "support/check.h"
 
-static const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+/* SIGFPE is left alone, because drivers for CPUs handle it for their kernels. */
+static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGABRT};
 enum { CRASH_COUNT = sizeof crashes / sizeof *crashes };
 
 /* There is one, because a signal handler has no argument. */
@@ -22,6 +24,7 @@ static struct {
   bool is_open;
   struct timespec deadline;
   short_text step;
+  long steps_begun;
   long passed;
   long failed;
 } report = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -56,12 +59,6 @@ static void name_the_crash(int signal_number) {
   raise(signal_number);
 }
 
-static struct timespec now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time;
-}
-
 /* A thread that is stuck in a driver cannot be brought back, so the run ends here. */
 static void give_up(void) {
   printf("FAIL %s: no end after %ld s, so the rest is not run\n"
@@ -76,9 +73,10 @@ static void give_up(void) {
 static void *watch(void *arg) {
   pthread_mutex_lock(&report.lock);
   while (report.is_open) {
-    if (now().tv_sec >= report.deadline.tv_sec) give_up();
     struct timespec deadline = report.deadline;
-    pthread_cond_timedwait(&report.closed, &report.lock, &deadline);
+    long step = report.steps_begun;
+    bool is_late = pthread_cond_timedwait(&report.closed, &report.lock, &deadline) == ETIMEDOUT;
+    if (is_late && report.is_open && report.steps_begun == step) give_up();
   }
   pthread_mutex_unlock(&report.lock);
   return arg;
@@ -105,7 +103,9 @@ void report_open(const suite_options *options) {
 void report_begin(const char *name, const char *place) {
   pthread_mutex_lock(&report.lock);
   report.step = text_of("%s on %s", name, place);
-  report.deadline = (struct timespec){.tv_sec = now().tv_sec + report.options->timeout + 1};
+  report.steps_begun++;
+  clock_gettime(CLOCK_MONOTONIC, &report.deadline);
+  report.deadline.tv_sec += report.options->timeout;
   pthread_mutex_unlock(&report.lock);
 }
 
@@ -121,6 +121,15 @@ void report_end(pdv_error *error, const char *suspect) {
   }
   pthread_mutex_unlock(&report.lock);
   pdv_error_release(error);
+}
+
+void listing_add(listing *line, const char *item) {
+  printf("%s %s", line->has_items ? "," : line->heading.text, item);
+  line->has_items = true;
+}
+
+void listing_end(const listing *line) {
+  if (line->has_items) putchar('\n');
 }
 
 int report_close(void) {

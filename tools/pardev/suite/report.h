@@ -22,6 +22,15 @@ void report_begin(const char *name, const char *place);
 /* Scores the step, and takes `error`. `suspect` says what is probably wrong, and may be NULL. */
 void report_end(pdv_error *error, const char *suspect);
 
+/* A line of items after a heading, which is left out if there are none. */
+typedef struct listing {
+  short_text heading;
+  bool has_items;
+} listing;
+
+void listing_add(listing *line, const char *item);
+void listing_end(const listing *line);
+
 /* Prints the last line, and returns the exit status. */
 int report_close(void);
 

@@ -4,9 +4,12 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include <pardev/test_devices.h>
+
 #include "contract.h"
 #include "op_check.h"
 #include "support/check.h"
+#include "support/flags.h"
 
 typedef enum area_id {
   MEMORY,
@@ -31,8 +34,7 @@ typedef struct suite {
   device_list subjects;           /* each of those once */
   delay delays[PDV_MAX_REPLICAS]; /* by subject; measured when first needed */
   pdv_device *host;
-  const char *culprits[AREA_COUNT]; /* the failed area that each is, or builds on; or NULL */
-  long selected;
+  bool has_selected;
 } suite;
 
 typedef struct area area;
@@ -44,11 +46,11 @@ struct area {
   unsigned needs;
 };
 
-/* An empty `only` matches nothing, and "ops/max" does not match "ops/maximum/int8". */
+/* "ops/max" does not match "ops/maximum/int8". */
 static bool is_selected(suite *self, const char *name) {
   const char *only = self->options->only;
   bool matches = !only || fnmatch(only, name, FNM_LEADING_DIR) == 0;
-  self->selected += matches;
+  self->has_selected |= matches;
   return matches;
 }
 
@@ -68,7 +70,8 @@ static trial begin_trial(suite *self, const area *where, const char *name, const
                          pdv_device *subject) {
   report_begin(name, place);
   delay *known = &self->delays[position_in(&self->subjects, subject)];
-  if (!known->rounds && where->needs >> CORE) *known = measure_delay(subject);
+  bool has_kernels = where->needs & (1U << CORE | 1U << ORDERING | 1U << FREES);
+  if (!known->rounds && has_kernels) *known = measure_delay(subject);
   return (trial){self->context, subject, .delay = *known, .seed = hash(hash(0, name), place)};
 }
 
@@ -165,20 +168,12 @@ static bool run_op_case(suite *self, const area *where, const op_check *op, pdv_
   return end_trial(verdict.error, verdict.suspect.text);
 }
 
-static void list_lacking(const char *op, uint32_t lacking, uint32_t all, bool *is_first,
-                         const pdv_device *device) {
+static void list_lacking(listing *line, const char *op, uint32_t lacking, uint32_t all) {
   if (!lacking) return;
-  if (*is_first) printf("%s lacks, beyond the core:", short_name(device));
-  printf("%s %s", *is_first ? "" : ",", op);
-  *is_first = false;
-  if (lacking == all) return;
-  const char *separator = " (except";
-  for (pdv_dtype dtype = PDV_BOOL; pdv_dtype_size(dtype) > 0; dtype++) {
-    if (!is_in(dtype, all & ~lacking)) continue;
-    printf("%s %s", separator, pdv_dtype_name(dtype));
-    separator = "";
-  }
-  putchar(')');
+  short_text others = {""};
+  for (pdv_dtype dtype = PDV_BOOL; pdv_dtype_size(dtype) > 0; dtype++)
+    if (is_in(dtype, all & ~lacking)) others = text_of("%s %s", others.text, pdv_dtype_name(dtype));
+  listing_add(line, lacking == all ? op : text_of("%s (except%s)", op, others.text).text);
 }
 
 static bool run_ops_on(suite *self, const area *where, pdv_device *device, bool wants_core) {
@@ -191,12 +186,12 @@ static bool run_ops_on(suite *self, const area *where, pdv_device *device, bool 
         passed &= run_op_case(self, where, op, dtype, device, &lacking[i]);
     }
   }
-  bool is_first = true;
+  listing line = {.heading = text_of("%s lacks, beyond the core:", short_name(device))};
   for (int i = 0; i < op_check_count; i++) {
     const op_check *op = &op_checks[i];
-    list_lacking(op->name, lacking[i], dtypes_to_check(self->context, op), &is_first, device);
+    list_lacking(&line, op->name, lacking[i], dtypes_to_check(self->context, op));
   }
-  if (!is_first) putchar('\n');
+  listing_end(&line);
   free(lacking);
   return passed;
 }
@@ -227,21 +222,18 @@ static const area areas[AREA_COUNT] = {
 };
 
 static void run_areas(suite *self) {
-  bool is_run[AREA_COUNT];
+  unsigned failed = 0;
+  unsigned left_out = 0;
   for (int id = 0; id < AREA_COUNT; id++) {
-    for (int earlier = 0; earlier < id; earlier++)
-      if (areas[id].needs >> earlier & 1U && !self->culprits[id])
-        self->culprits[id] = self->culprits[earlier];
-    is_run[id] = !self->culprits[id];
-    if (is_run[id] && !areas[id].run(self, &areas[id])) self->culprits[id] = areas[id].name;
+    if (areas[id].needs & (failed | left_out))
+      left_out |= 1U << id;
+    else if (!areas[id].run(self, &areas[id]))
+      failed |= 1U << id;
   }
-  const char *separator = "not run, until the failures above are mended:";
-  for (int id = 0; id < AREA_COUNT; id++) {
-    if (is_run[id]) continue;
-    printf("%s %s", separator, areas[id].name);
-    separator = ",";
-  }
-  if (*separator == ',') putchar('\n');
+  listing line = {.heading = {"not run, until the failures above are mended:"}};
+  for (int id = 0; id < AREA_COUNT; id++)
+    if (left_out >> id & 1U) listing_add(&line, areas[id].name);
+  listing_end(&line);
 }
 
 static bool has_word(const char *words, const char *word) {
@@ -259,19 +251,17 @@ static bool is_checked(const char *op) {
 }
 
 static void list_unchecked(pdv_context *context) {
-  const char *separator = "unchecked, for want of a reference:";
-  for (int i = 0; i < pdv_op_count(context); i++) {
-    const char *op = pdv_op_at(context, i)->name;
-    if (is_checked(op)) continue;
-    printf("%s %s", separator, op);
-    separator = ",";
-  }
-  if (*separator == ',') putchar('\n');
+  listing line = {.heading = {"unchecked, for want of a reference:"}};
+  for (int i = 0; i < pdv_op_count(context); i++)
+    if (!is_checked(pdv_op_at(context, i)->name)) listing_add(&line, pdv_op_at(context, i)->name);
+  listing_end(&line);
 }
 
 static pdv_device *wrap(pdv_context *context, pdv_device *device, wrapper kind) {
   pdv_device *outer = device;
   if (kind == WRAP_PARALLEL) check(parallel_over(context, &device, 1, 2, &outer));
+  if (kind == WRAP_FAULT) check(pdv_fault_device_create(device, &outer));
+  if (kind == WRAP_RECORDING) check(pdv_recording_device_create(device, NULL, &outer));
   return outer;
 }
 
@@ -298,8 +288,9 @@ int suite_run(pdv_context *context, const device_list *listed, const suite_optio
 
   report_begin("closing the context", "the listed devices");
   pdv_error *error = pdv_context_close(context);
-  if (!error && !self->selected) error = MISMATCH("no case is named '%s'", options->only);
   if (error) report_end(error, NULL);
+  if (!self->has_selected)
+    errx(EXIT_USAGE, "no case matches '%s'; --verbose names them all", options->only);
   free(self);
   return report_close();
 }

@@ -6,8 +6,8 @@
 #include "replicas.h"
 
 /* What each listed device is put inside. The words are in the order of the values. */
-typedef enum wrapper { WRAP_NONE, WRAP_PARALLEL } wrapper;
-#define WRAPPER_WORDS "none|parallel"
+typedef enum wrapper { WRAP_NONE, WRAP_PARALLEL, WRAP_FAULT, WRAP_RECORDING } wrapper;
+#define WRAPPER_WORDS "none|parallel|fault|recording"
 
 typedef struct suite_options {
   const char *only; /* a case's name, a start of names such as "ops/add", or a glob; NULL for all */
