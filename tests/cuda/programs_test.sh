@@ -32,6 +32,11 @@ outside_cases_pass() {
   cases_pass "$root/../shared/cases/$1"
 }
 
+test_the_conformance_suite_passes_and_finds_no_op_lacking() {
+  run 0 simulated 2 pardev check --devices GPU:0,GPU:1
+  [[ $(cat out) =~ ^[0-9]+' passed, 0 failed'$ ]] || fail "$(cat out)"
+}
+
 test_our_cases() { cases_pass "$root/tests/tools/cases.jsonl"; }
 
 test_onnx_cases() { outside_cases_pass onnx.jsonl; }

@@ -103,7 +103,10 @@ stage_cases() {
     on_gpu build/bin/pardev check --devices "$devices" "$root/tests/tools/cases.jsonl" \
       "${outside[@]}" | tee -a build/results/cases || status=1
   done
-  grep -E '^[0-9]+ passed' build/results/cases | paste -sd'|' | sed 's/|/; with a CPU, /'
+  echo 'the conformance suite'
+  on_gpu build/bin/pardev check --devices 'GPU:*' | tee -a build/results/cases || status=1
+  grep -E '^[0-9]+ passed' build/results/cases | paste -sd'|' |
+    sed 's/|/; with a CPU, /; s/|/; the suite, /'
   return "$status"
 }
 
