@@ -265,7 +265,7 @@ TEST(an_entry_point_may_fail) {
 
 TEST(a_table_that_is_too_short_is_refused) {
   open_and_offer();
-  LAST(kernels).size -= 8;
+  LAST(kernels).size = offsetof(pdv_kernel_def, destroy_state);
   expect_refused(PDV_INVALID_ARGUMENT, "a pdv_kernel_def is too short");
   LAST(ops).size = 0;
   expect_refused(PDV_INVALID_ARGUMENT, "a pdv_op_def is too short: its `size` is 0");
