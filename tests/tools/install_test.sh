@@ -90,6 +90,8 @@ test_the_plugin_in_the_guide_works() {
   jq -nc '{name: "fill", op: "full", attrs: {value: 7, shape: [2]}, inputs: [],
            outputs: [{dtype: "float32", shape: [2], data: [7, 7]}]}' >fill.jsonl
   run 0 "$prefix/bin/pardev" check --plugin toy.so --devices TOY:0 fill.jsonl
+  run 1 "$prefix/bin/pardev" check --plugin toy.so --devices TOY:0
+  contains out 'FAIL core/matmul/float32'
 }
 
 test_a_static_program_takes_only_plugins_that_link_no_pardev() {
