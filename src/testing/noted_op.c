@@ -90,12 +90,16 @@ static pdv_error *keep_results(pdv_call *call, pdvi_noted_op *op) {
   return error;
 }
 
-static void add_types(pdvi_text *text, pdv_tensor *const *tensors, int count) {
-  for (int i = 0; i < count && !text->cut; i++) {
-    const pdv_array *array = &tensors[i]->array;
-    pdvi_text_add(text, "%s%s%s", i ? ", " : "", pdv_dtype_name(array->dtype),
-                  array->rank < 0 ? "" : pdvi_format_shape(array->rank, array->dims).text);
-  }
+static void add_type(pdvi_text *text, int index, const pdv_tensor *tensor) {
+  const pdv_array *array = &tensor->array;
+  pdvi_text_add(text, "%s%s%s", index ? ", " : "", pdv_dtype_name(array->dtype),
+                array->rank < 0 ? "" : pdvi_format_shape(array->rank, array->dims).text);
+}
+
+/* The value that an updated variable lent to the kernel may have been replaced and freed since. */
+static const pdv_tensor *input_after_run(const pdv_call *call, int index) {
+  return pdvi_has_bit(call->job->op->def.updated_inputs, index) ? pdvi_call_given_input(call, index)
+                                                                : call->tensors[index];
 }
 
 /* Copies `text` to `*room`, and moves that on. */
@@ -111,9 +115,9 @@ pdv_error *pdvi_note_op(pdv_call *call, pdv_code code, const pdvi_op_digests *di
   const char *device = call->device->short_name.text;
   char signature[512];
   pdvi_text text = pdvi_text_in(signature, sizeof signature);
-  add_types(&text, call->tensors, job->input_count);
+  for (int i = 0; i < job->input_count; i++) add_type(&text, i, input_after_run(call, i));
   if (job->output_count) pdvi_text_add(&text, "%s-> ", job->input_count ? " " : "");
-  add_types(&text, pdvi_call_outputs(call), job->output_count);
+  for (int i = 0; i < job->output_count; i++) add_type(&text, i, pdvi_call_outputs(call)[i]);
 
   int results = digests ? pdvi_result_count(call) : 0;
   size_t bytes = sizeof **out_op + (size_t)results * sizeof(pdvi_kept_result) + strlen(job->name) +
