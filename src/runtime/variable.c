@@ -15,6 +15,7 @@
 struct pdvi_variable {
   pdvi_block block;
   _Atomic(const void *) holder; /* the thread that has claimed `value`, or NULL */
+  uint64_t serial; /* the order of claims; unlike that of addresses, it is the same in each run */
   pdv_tensor *value;
   pdv_tensor *replaced; /* released once the claim ends, since that may run a user's callback */
   /* Replicas run at their own pace, so a failure can be found after a later assignment has already
@@ -106,7 +107,7 @@ pdv_error *pdvi_variable_value(pdv_tensor *handle, pdv_tensor **out_value) {
 
 pdv_tensor **pdvi_variable_slot(const pdv_tensor *handle) { return &handle->variable->value; }
 
-/* The indexes of the updated inputs by their variables' addresses: claiming in one order everywhere
+/* The indexes of the updated inputs by their variables' serials: claiming in one order everywhere
  * rules out deadlock. */
 static int list_updated(const pdv_call *call, int indexes[32], pdvi_variable *variables[32]) {
   int count = 0;
@@ -114,7 +115,7 @@ static int list_updated(const pdv_call *call, int indexes[32], pdvi_variable *va
     int index = __builtin_ctz(bits);
     pdvi_variable *variable = pdvi_call_given_input(call, index)->variable;
     int at = count++;
-    for (; at && (uintptr_t)variables[at - 1] > (uintptr_t)variable; at--) {
+    for (; at && variables[at - 1]->serial > variable->serial; at--) {
       indexes[at] = indexes[at - 1];
       variables[at] = variables[at - 1];
     }
@@ -176,10 +177,12 @@ void pdvi_variables_release(pdv_call *call) {
 
 static pdv_error *make_variable(pdv_call *call) {
   pdv_tensor *handle = pdvi_call_outputs(call)[0];
+  static atomic_uint_fast64_t created;
   pdvi_variable *variable = pdvi_record_new(call->executor->records, sizeof *variable);
   if (!variable) return pdvi_out_of_memory();
-  *variable =
-      (pdvi_variable){.block = variable->block, .value = pdv_tensor_retain(call->tensors[0])};
+  *variable = (pdvi_variable){.block = variable->block,
+                              .serial = atomic_fetch_add(&created, 1),
+                              .value = pdv_tensor_retain(call->tensors[0])};
   pdvi_tensor_copy_shape(handle, variable->value);
   handle->variable = variable;
   handle->storage = PDVI_HOLDS_VALUE;
