@@ -1,4 +1,5 @@
 #include "cpu/device.h"
+#include "base/scheduler.h"
 
 #include <sched.h>
 #include <sys/mman.h>
@@ -19,10 +20,11 @@ typedef struct cpu_device {
 static void destroy(void *state) { pdvi_free(state); }
 
 /* An unpinned device binds too, or its thread would keep the mask of the one that started it. A
- * refusal costs only speed. */
+ * refusal costs only speed. The explorer keeps its threads on one core. */
 static void bind_thread(void *state) {
   const cpu_device *device = state;
-  if (device->mask_bytes > 0) sched_setaffinity(0, device->mask_bytes, device->mask);
+  if (device->mask_bytes > 0 && !pdvi_is_scheduled())
+    sched_setaffinity(0, device->mask_bytes, device->mask);
 }
 
 enum {

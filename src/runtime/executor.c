@@ -115,13 +115,9 @@ static void place_thread(pdv_executor *executor) {
   while (device && !device->table.bind_thread && device->component_count == 1)
     device = device->components[0];
   if (device && device->table.bind_thread) device->table.bind_thread(device->state);
-  if (sched_getaffinity(0, sizeof executor->affinity, &executor->affinity))
-    CPU_ZERO(&executor->affinity);
-}
-
-static void start_serving(pdv_executor *executor) {
   /* With no affinity no caller takes this one's share, so a schedule depends on no core. */
-  if (!pdvi_is_scheduled()) place_thread(executor);
+  if (pdvi_is_scheduled() || sched_getaffinity(0, sizeof executor->affinity, &executor->affinity))
+    CPU_ZERO(&executor->affinity);
   pthread_setname_np(pthread_self(), executor->serves ? "pardev-replica" : "pardev-async");
   atomic_store(&executor->started, true);
   pdvi_wake(&executor->started);
@@ -152,7 +148,7 @@ static void fetch_ahead(const pdv_call *call, const pdv_call *next) {
 
 static void *serve(void *arg) {
   pdv_executor *executor = this_thread = arg;
-  start_serving(executor);
+  place_thread(executor);
   bool crowded = true;
   for (pdv_call *call; (call = take_calls(executor, crowded));) {
     fetch_for(call);
