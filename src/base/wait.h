@@ -23,9 +23,10 @@ typedef atomic_uint pdvi_bell;
 
 typedef struct pdvi_waiter {
   pdvi_bell *bell;
-  /* For the explorer: what its waker names, and for a wait for replicas, which they are. */
+  /* For the explorer: what its waker names, and optionally the replicas or the thing awaited. */
   const void *address;
   const struct pdvi_patience *patience;
+  const char *awaited;
   int64_t started; /* 0 until the wait has lasted long enough to look at the clock */
   unsigned spins;
   unsigned armed; /* the bell's value to sleep on, or 0 */

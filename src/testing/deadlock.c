@@ -1,10 +1,9 @@
 #include "testing/deadlock.h"
 
+#include "base/error.h"
 #include "collective/patience.h"
 #include "runtime/device.h"
 #include "runtime/executor.h"
-
-#include "base/error.h"
 
 pdvi_thread_name pdvi_name_thread(const pdv_executor *executor) {
   pdvi_thread_name name;
@@ -16,13 +15,11 @@ pdvi_thread_name pdvi_name_thread(const pdv_executor *executor) {
   return name;
 }
 
-static bool waits_for_replicas(const pdvi_sleeper *sleeper) {
-  return sleeper->waiter && sleeper->waiter->patience;
-}
-
-static bool waits_inside_work(const pdvi_sleeper *sleeper) {
-  return sleeper->executor && sleeper->waiter && !sleeper->waiter->patience &&
-         sleeper->waiter->address != &sleeper->executor->bell;
+/* Not an idle thread, nor the test's while it only waits for work of the others. */
+static bool is_worth_naming(const pdvi_sleeper *sleeper) {
+  const pdvi_waiter *waiter = sleeper->waiter;
+  return waiter && (waiter->patience || waiter->awaited ||
+                    (sleeper->executor && waiter->address != &sleeper->executor->bell));
 }
 
 pdv_error *pdvi_deadlock_error(const pdvi_sleeper *sleepers) {
@@ -30,11 +27,14 @@ pdv_error *pdvi_deadlock_error(const pdvi_sleeper *sleepers) {
   pdvi_text text = pdvi_text_in(waits, sizeof waits);
   int blamed = -1;
   for (const pdvi_sleeper *at = sleepers; at; at = at->next) {
-    if (!waits_for_replicas(at) && !waits_inside_work(at)) continue;
+    if (!is_worth_naming(at)) continue;
     if (text.length) pdvi_text_add(&text, "; ");
-    if (waits_for_replicas(at)) {
+    if (at->waiter->patience) {
       int awaited = pdvi_patience_describe(at->waiter->patience, &text);
       if (awaited >= 0 && (blamed < 0 || awaited < blamed)) blamed = awaited;
+    } else if (at->waiter->awaited) {
+      pdvi_text_add(&text, "%s waits for %s", pdvi_name_thread(at->executor).text,
+                    at->waiter->awaited);
     } else {
       pdvi_text_add(&text, "%s waits %s%s", pdvi_name_thread(at->executor).text,
                     at->executor->op ? "in " : "for an op to end",

@@ -83,6 +83,7 @@ static void count_blocked(fault_device *self, unsigned releases, int change) {
 static pdv_error *block(fault_device *self, const pdv_call *call, unsigned releases) {
   count_blocked(self, releases, 1);
   pdvi_waiter waiter = pdvi_waiter_at(&self->releases, true);
+  waiter.awaited = "pdv_fault_release";
   pdv_error *error = NULL;
   while (!error && atomic_load(&self->releases) == releases)
     error = atomic_load(&call->device->context->closing)
@@ -212,7 +213,9 @@ pdv_error *pdv_fault_await_blocked(pdv_device *device, int count, pdv_scope *lim
   if (!self) return refuse(__func__, no_fault_device);
   if (count < 1) return refuse(__func__, "count is less than 1");
   pdvi_waiter waiter = pdvi_waiter_at(&self->blocked, true);
+  waiter.awaited = "a fault to block an op";
   pdv_error *error = NULL;
-  while (!error && atomic_load(&self->blocked) < count) error = pdvi_scope_pause(limit, &waiter);
+  while (!error && atomic_load(&self->blocked) < count && !(error = pdvi_schedule_cancellation()))
+    error = pdvi_scope_pause(limit, &waiter);
   return error ? pdvi_error_locate(error, __func__, device->short_name.text, -1) : NULL;
 }
