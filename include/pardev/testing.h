@@ -90,7 +90,8 @@ PDV_API void pdv_test_yield(void);
 
 /* These two compare with what the same line saw, at the same turn, in an earlier run of the same
  * pdv_test_run. The first: every replica has what one replica alone had, so the first count must
- * be 1. The second: each replica has the bits that it had in the first run on as many. */
+ * be 1. The second: each replica has the bits that it had in the first run on as many, which is
+ * run again if there is no other. A run that reaches the line more or less often fails. */
 #define PDV_CHECK_AS_ONE_DEVICE(scope, x, tolerance) \
   pdv_check_as_one_device_at(scope, x, tolerance, PDV_CHECK_SITE(#x))
 #define PDV_CHECK_REPEATABLE(scope, x) pdv_check_repeatable_at(scope, x, PDV_CHECK_SITE(#x))

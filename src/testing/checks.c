@@ -4,6 +4,7 @@
 #include <pardev/testing.h>
 
 #include "base/error.h"
+#include "base/scheduler.h"
 #include "runtime/async.h"
 #include "runtime/context.h"
 #include "runtime/scope.h"
@@ -30,12 +31,14 @@ static void conclude(const check *c, pdv_error *error) {
                          c->site.line, pdv_error_message(error));
   pdv_error_release(error);
   pdvi_test *test = c->scope->context->test;
-  /* A cancellation would hide the failure that caused it. */
-  if (test && pdv_error_code(placed) != PDV_CANCELLED) {
+  /* A cancellation, or what follows the explorer's, would hide the failure that caused it. */
+  pdv_error *given_up = pdvi_schedule_cancellation();
+  if (test && !given_up && pdv_error_code(placed) != PDV_CANCELLED) {
     pthread_mutex_lock(&test->lock);
     test->failed_check = pdvi_error_prefer(test->failed_check, pdv_error_retain(placed));
     pthread_mutex_unlock(&test->lock);
   }
+  pdv_error_release(given_up);
   pdv_scope_fail(c->scope, placed);
 }
 

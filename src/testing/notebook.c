@@ -19,7 +19,8 @@ typedef struct pdvi_page {
   note *first;
   note *last;
   const note *last_read;
-  const char *what; /* follows `file`; it tells apart two checks on one line */
+  bool is_read_through; /* by any reader */
+  const char *what;     /* follows `file`; it tells apart two checks on one line */
   char file[];
 } page;
 
@@ -55,17 +56,28 @@ pdv_error *pdvi_notebook_write(pdvi_notebook *notebook, const pdvi_site *site,
 
 pdv_error *pdvi_notebook_read(pdvi_notebook *notebook, const pdvi_site *site, int writer,
                               int reader, const pdv_array **out_array) {
-  const page *written = page_of(notebook, site, writer);
+  page *written = page_of(notebook, site, writer);
   page *own = page_of(notebook, site, reader);
   if (!written || !own) return pdvi_out_of_memory();
   const note *next = own->last_read ? own->last_read->next : written->first;
   if (next) own->last_read = next;
+  if (next == written->last) written->is_read_through = true;
   *out_array = next ? &next->array : NULL;
   return NULL;
 }
 
+bool pdvi_notebook_has_unread(const pdvi_notebook *notebook, pdvi_site *out_site) {
+  const page *at = notebook->pages;
+  while (at && (!at->first || at->is_read_through)) at = at->next;
+  if (at) *out_site = (pdvi_site){at->what, at->file, at->line};
+  return at;
+}
+
 void pdvi_notebook_rewind(pdvi_notebook *notebook) {
-  for (page *at = notebook->pages; at; at = at->next) at->last_read = NULL;
+  for (page *at = notebook->pages; at; at = at->next) {
+    at->last_read = NULL;
+    at->is_read_through = false;
+  }
 }
 
 void pdvi_notebook_clear(pdvi_notebook *notebook) {

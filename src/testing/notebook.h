@@ -24,6 +24,9 @@ pdv_error *pdvi_notebook_write(pdvi_notebook *notebook, const pdvi_site *site,
 pdv_error *pdvi_notebook_read(pdvi_notebook *notebook, const pdvi_site *site, int writer,
                               int reader, const pdv_array **out_array);
 
+/* Whether a value has had no reader since the rewind; if so, `out_site` borrows its site. */
+bool pdvi_notebook_has_unread(const pdvi_notebook *notebook, pdvi_site *out_site);
+
 void pdvi_notebook_rewind(pdvi_notebook *notebook);
 void pdvi_notebook_clear(pdvi_notebook *notebook);
 

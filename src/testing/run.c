@@ -33,9 +33,18 @@ typedef struct runner {
   pdv_error *outcome;
 } runner;
 
+/* A spec must find its devices on the fewest replicas too. */
+static int count_cpus(const runner *r) {
+  const int *counts = r->options.replicas;
+  int most = r->replicas;
+  for (int i = 0; r->options.devices && i < PDVI_COUNT_OF(r->options.replicas) && counts[i]; i++)
+    if (counts[i] > most) most = counts[i];
+  return most;
+}
+
 static pdv_error *create_context(runner *r, pdv_context **out_context) {
   pdv_context_options options = r->context_options;
-  if (!options.cpu_count) options.cpu_count = r->replicas;
+  if (!options.cpu_count) options.cpu_count = count_cpus(r);
   if (!r->options.devices && !r->options.set_up) options.gpu_count = PDV_NO_GPUS;
   /* With no timer left to wait for, the explorer knows a deadlock when it sees one. */
   if (options.collective_seconds == 0)
@@ -91,21 +100,29 @@ static pdv_error *run_body(const runner *r, pdv_context *context, pdv_device *de
   return pdvi_error_first(error, pdv_executor_close(executor));
 }
 
-static void run_in_new_context(void *arg) {
-  runner *r = arg;
+/* A scope that the body has kept holds the context, and may outlive the test. */
+static pdv_error *close_context(pdv_context *context) {
+  if (!context) return NULL;
+  pdvi_ref(&context->refs);
+  pdv_error *error = pdv_context_close(context);
+  context->test = NULL;
+  pdvi_context_release(context);
+  return error;
+}
+
+static void run_in_new_context(runner *r) {
   pdv_context *context = NULL;
   pdv_device *device = NULL;
   pdv_error *error = create_context(r, &context);
   if (!error) error = create_device(r, context, &device);
   if (!error) error = run_body(r, context, device);
-  error = pdvi_error_first(error, pdv_context_close(context));
-  r->outcome = pdvi_error_first(r->test.failed_check, error);
-  r->test.failed_check = NULL;
+  r->outcome = pdvi_error_first(error, close_context(context));
 }
 
 static void release(runner *r) {
   if (!pdvi_unref(&r->refs)) return;
   pdv_error_release(r->outcome);
+  pdv_error_release(r->test.failed_check);
   pdvi_notebook_clear(&r->test.one_device.notebook);
   pdvi_notebook_clear(&r->test.first_run.notebook);
   pthread_mutex_destroy(&r->test.lock);
@@ -134,9 +151,24 @@ static pdv_error *name_run(const runner *r, uint64_t seed, pdv_error *error) {
   return named;
 }
 
-static void turn_page(pdvi_reference *reference) {
+/* Returns an error if the run has left out a comparison, which would otherwise pass unmade. */
+static pdv_error *turn_page(pdvi_reference *reference) {
+  pdvi_site site;
+  bool has_skipped =
+      reference->state == PDVI_WRITTEN && pdvi_notebook_has_unread(&reference->notebook, &site);
   if (reference->state == PDVI_WRITING) reference->state = PDVI_WRITTEN;
   pdvi_notebook_rewind(&reference->notebook);
+  if (!has_skipped) return NULL;
+  return pdv_error_new(PDV_FAILED_PRECONDITION,
+                       "%s:%d: %s is checked less often than in the run that it is compared with",
+                       site.file, site.line, site.what);
+}
+
+static pdv_error *failed_check(pdvi_test *test) {
+  pthread_mutex_lock(&test->lock);
+  pdv_error *error = pdv_error_retain(test->failed_check);
+  pthread_mutex_unlock(&test->lock);
+  return error;
 }
 
 static pdv_error *run_once(runner *r, uint64_t seed) {
@@ -150,11 +182,13 @@ static pdv_error *run_once(runner *r, uint64_t seed) {
   } else {
     run_in_new_context(r);
   }
+  /* A replica that fails a check may well leave the others in a deadlock. */
+  error = pdvi_error_first(failed_check(&r->test), error);
   if (!r->is_left_behind) {
     error = pdvi_error_first(error, r->outcome);
     r->outcome = NULL;
-    turn_page(&r->test.one_device);
-    turn_page(&r->test.first_run);
+    error = pdvi_error_first(error, turn_page(&r->test.one_device));
+    error = pdvi_error_first(error, turn_page(&r->test.first_run));
   }
   if (!error) return NULL;
   if (r->options.out_seed) *r->options.out_seed = seed;
@@ -173,7 +207,9 @@ static pdv_error *run_on(runner *r, int replicas) {
     for (int i = 0; !error && i < r->options.schedules; i++)
       error = run_once(r, r->options.seed + (uint64_t)i);
   }
-  return error;
+  /* A run that has only noted its values needs another to compare them with. */
+  bool was_alone = r->options.modes == r->mode && !r->options.schedules;
+  return !error && was_alone && r->test.first_run.notebook.pages ? run_once(r, 0) : error;
 }
 
 static const char *bad_option(const pdv_test_options *options) {

@@ -1,6 +1,7 @@
 #include "testing/schedule.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <semaphore.h>
 
 #include "base/error.h"
@@ -51,6 +52,8 @@ typedef struct schedule {
   player *players; /* oldest first */
   player *retired; /* kept, since another thread may be about to post their semaphore */
   player *running;
+  int64_t turns;
+  int64_t turn_began; /* in real time, which only a report may use */
   pdv_error *failure;
 } schedule;
 
@@ -132,6 +135,8 @@ static bool pass_turn(schedule *s, pdvi_point point) {
   if (next) {
     next->is_blocked = false;
     s->running = next;
+    s->turns++;
+    s->turn_began = pdvi_real_time();
   } else {
     give_up_in_deadlock(s);
   }
@@ -318,10 +323,13 @@ static void await_news(schedule *s, double seconds) {
 }
 
 static pdv_error *too_slow(const schedule *s, double seconds) {
-  return pdvi_error_located(PDV_DEADLINE_EXCEEDED, -1,
-                            "the schedule did not end in %g s, and %s has the turn; a wait for "
-                            "another thread that is not pardev's needs pdv_test_yield",
-                            seconds, s->running->name.text);
+  return pdvi_error_located(
+      PDV_DEADLINE_EXCEEDED, -1,
+      "the schedule did not end in %g s and %" PRId64 " turns; %s has had the last for %.3f s. A "
+      "long turn may be a wait of the test's own, which needs pdv_test_yield; after a short one, "
+      "a loop polls in vain or the test needs more seconds",
+      seconds, s->turns, s->running->name.text,
+      (double)(pdvi_real_time() - s->turn_began) / PDVI_SECOND);
 }
 
 /* Returns whether `main` has. */
@@ -347,6 +355,7 @@ pdv_error *pdvi_schedule_run(uint64_t seed, double seconds, void (*main)(void *a
   schedule *s = pdvi_allocate(sizeof *s);
   if (!s) return pdvi_out_of_memory();
   *s = (schedule){.refs = 1, .main = main, .arg = arg, .now = pdvi_real_time(), .random = seed};
+  s->turn_began = atomic_load(&s->now);
   pthread_mutex_init(&s->lock, NULL);
   sem_init(&s->ended, 0, 0);
   player *leader = new_player(s, lead, s);

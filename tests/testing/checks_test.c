@@ -44,6 +44,12 @@ TEST(replicas_take_the_devices_in_turn_and_the_set_up_may_replace_them) {
   assert_string_equal(names, "over CPU:1, CPU:0, CPU:1, CPU:4");
 }
 
+TEST(the_spec_means_the_same_for_each_count) {
+  char names[64];
+  EXPECT_OK(pdv_test_run(name_components, names, OPTIONS(.replicas = {2, 1}, .devices = "cpu:1")));
+  assert_string_equal(names, "over CPU:1");
+}
+
 static atomic_int failing_line;
 
 static void fail_on_replica_2(pdv_scope *s, void *arg UNUSED) {
@@ -181,6 +187,50 @@ TEST(or_with_that_of_the_first_run) {
                "x is checked more often");
   pdv_scope *s = open_cpus(1);
   EXPECT_CHECK_FAILS(s, count_runs(s, &(int){0}), PDV_INVALID_ARGUMENT, "needs pdv_test_run");
+}
+
+TEST(which_is_repeated_if_there_would_be_no_other) {
+  pdv_test_options *options = OPTIONS(.replicas = {2}, .modes = PDV_TEST_SYNC);
+  EXPECT_ERROR(pdv_test_run(count_runs, &(int){0}, options), PDV_FAILED_PRECONDITION,
+               "2 replicas, sync: ", "count at [] is 2, but 1 in the first run");
+}
+
+static void stop_early_on_many(pdv_scope *s, void *turns) {
+  pdv_tensor *x = pdv_scalar(s, PDV_INT32, 1);
+  int count = pdv_device_replica_count(pdv_scope_device(s)) > 1 ? *(int *)turns : 2;
+  for (int i = 0; i < count; i++) PDV_CHECK_AS_ONE_DEVICE(s, x, 0);
+}
+
+static void check_less_each_run(pdv_scope *s, void *runs) {
+  pdv_tensor *x = pdv_scalar(s, PDV_INT32, 1);
+  for (int i = --*(int *)runs; i > 0; i--) PDV_CHECK_REPEATABLE(s, x);
+}
+
+static void check_on_replica_0(pdv_scope *s, void *arg UNUSED) {
+  pdv_tensor *x = pdv_scalar(s, PDV_INT32, 1);
+  if (pdv_scope_replica(s) != 0) return;
+  PDV_CHECK_AS_ONE_DEVICE(s, x, 0);
+  PDV_CHECK_REPEATABLE(s, x);
+}
+
+TEST(a_run_fails_if_no_replica_makes_a_comparison) {
+  for (int turns = 0; turns < 2; turns++)
+    EXPECT_ERROR(pdv_test_run(stop_early_on_many, &turns, NULL), PDV_FAILED_PRECONDITION,
+                 "2 replicas, sync: ", "checks_test.c:", "x is checked less often");
+  EXPECT_ERROR(pdv_test_run(check_less_each_run, &(int){3}, NULL), PDV_FAILED_PRECONDITION,
+               "1 replica, async: ", "x is checked less often");
+  EXPECT_OK(pdv_test_run(check_on_replica_0, NULL, OPTIONS(.modes = PDV_TEST_CALLBACK)));
+}
+
+static void keep_a_scope(pdv_scope *s, void *out_scope) {
+  *(pdv_scope **)out_scope = pdv_scope_open(pdv_scope_device(s));
+}
+
+TEST(a_scope_that_outlives_its_run_is_no_longer_the_tests) {
+  pdv_scope *s = NULL;
+  EXPECT_OK(pdv_test_run(keep_a_scope, &s, OPTIONS(.replicas = {1}, .modes = PDV_TEST_SYNC)));
+  PDV_CHECK_REPEATABLE(s, NULL);
+  EXPECT_ERROR(pdv_scope_close(s), PDV_INVALID_ARGUMENT, "needs pdv_test_run");
 }
 
 static pdv_error *fail_unless_0(int index, void *arg UNUSED) {

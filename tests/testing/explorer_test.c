@@ -244,6 +244,123 @@ TEST(a_wait_of_the_tests_own_must_yield) {
                PDV_DEADLINE_EXCEEDED, "did not end in 0.05 s", "needs pdv_test_yield");
 }
 
+static void poll_in_vain(pdv_scope *s, void *arg UNUSED) {
+  while (!pdv_scope_error(s)) pdv_scope_fail(s, pdv_scope_poll(s));
+}
+
+TEST(a_run_that_does_yield_and_never_ends_is_told_so) {
+  EXPECT_ERROR(pdv_test_run(poll_in_vain, NULL, ON_THREE(.schedules = 1, .seconds = 0.1)),
+               PDV_DEADLINE_EXCEEDED, "did not end in 0.1 s", "a loop polls in vain");
+}
+
+static pdv_error *block_neg(pdv_context *context UNUSED, pdv_device **components, int count UNUSED,
+                            void *arg UNUSED) {
+  pdv_fault fault = {sizeof fault, PDV_FAULT_BLOCK, .op = "neg"};
+  pdv_error *error = pdv_fault_device_create(components[0], &components[0]);
+  return error ? error : pdv_fault_add(components[0], &fault);
+}
+
+static void negate(pdv_scope *s, void *condition) {
+  PDV_CHECK(s, *(bool *)condition);
+  pdv_scope *other = pdv_scope_open(pdv_scope_device(s));
+  pdv_neg(other, one(other));
+  PDV_CHECK(s, !pdv_scope_error(other)); /* a consequence of the deadlock, and no news */
+  pdv_error_release(pdv_scope_close(other));
+}
+
+static void await_a_block(pdv_scope *s, void *arg UNUSED) {
+  pdv_scope_fail(s, pdv_fault_await_blocked(pdv_device_component(pdv_scope_device(s), 0), 1, NULL));
+}
+
+#define WITH_A_BLOCK OPTIONS(.replicas = {1}, .set_up = block_neg, .schedules = 1)
+
+TEST(a_deadlock_names_the_fault_that_blocks_or_does_not) {
+  EXPECT_ERROR(pdv_test_run(negate, &(bool){true}, WITH_A_BLOCK), PDV_ABORTED,
+               "deadlock: the thread of FAULT:0 waits for pdv_fault_release");
+  pdv_error *error = pdv_test_run(await_a_block, NULL, WITH_A_BLOCK);
+  assert_string_equal(pdv_error_message(error),
+                      "1 replica, sync, seed 0: deadlock: the test's thread waits for a fault to "
+                      "block an op");
+  pdv_error_release(error);
+}
+
+TEST(a_check_that_failed_before_a_deadlock_is_what_the_test_hears) {
+  EXPECT_ERROR(pdv_test_run(negate, &(bool){false}, WITH_A_BLOCK), PDV_FAILED_PRECONDITION,
+               "condition is false");
+}
+
+static pdv_error *forward(void *state UNUSED, pdv_call *call) { return pdv_call_forward(call); }
+
+static void count_binding(void *count) { ++*(int *)count; }
+
+static pdv_error *wrap_in_binder(pdv_context *context, pdv_device **components, int count UNUSED,
+                                 void *bindings) {
+  static const pdv_device_table table = {
+      .size = sizeof table, .bind_thread = count_binding, .execute = forward};
+  pdv_device_def def = {.size = sizeof def, .name = "BINDER", .table = &table, .state = bindings};
+  def.components = &(pdv_device *){components[0]};
+  def.component_count = 1;
+  return pdv_device_register(context, &def, &components[0]);
+}
+
+static void expect_one_binding(pdv_scope *s, void *bindings) {
+  PDV_CHECK(s, *(int *)bindings == 1);
+  *(int *)bindings = 0;
+}
+
+TEST(a_device_still_prepares_its_threads) {
+  EXPECT_OK(pdv_test_run(expect_one_binding, &(int){0},
+                         OPTIONS(.replicas = {1}, .modes = PDV_TEST_CALLBACK,
+                                 .set_up = wrap_in_binder, .schedules = 1)));
+}
+
+static pdv_error *hold_variables(pdv_call *call) {
+  pdv_test_yield();
+  note(pdv_call_input_count(call));
+  return NULL;
+}
+
+static pdv_tensor *pair[2];
+
+/* Thread 0 updates both variables, and the others one each. */
+static pdv_error *update_often(int index, void *device) {
+  pdv_scope *s = pdv_scope_open(device);
+  for (int i = 0; i < 8; i++)
+    pdv_apply(s, index ? "hold" : "hold_both", &pair[index == 2], index ? 1 : 2, NULL, 0);
+  return pdv_scope_close(s);
+}
+
+static void contend_for_variables(pdv_scope *s, void *first_freed) {
+  for (int count = 1; count <= 2; count++) {
+    pdv_op_def op = {.size = sizeof op, .name = count == 1 ? "hold" : "hold_both"};
+    op.min_inputs = count;
+    op.updated_inputs = (1U << count) - 1;
+    pdv_kernel_def kernel = {.size = sizeof kernel, .op = op.name, .run = hold_variables};
+    pdv_scope_fail(s, pdv_op_register(context_of(s), &op));
+    pdv_scope_fail(s, pdv_kernel_register(context_of(s), &kernel));
+  }
+  pdv_scope_set_device(s, pdv_context_device(context_of(s), 0));
+  /* The order of these frees decides the addresses of the pair, and nothing else. */
+  pdv_tensor *x = one(s);
+  pdv_scope *scratch = pdv_scope_nest(s);
+  for (int i = 0; i < 2; i++) pair[i] = pdv_tensor_retain(pdv_variable(scratch, x));
+  pdv_scope_fail(s, pdv_scope_close(scratch));
+  for (int i = 0; i < 2; i++) pdv_tensor_release(pair[i ^ *(int *)first_freed]);
+  for (int i = 0; i < 2; i++) pair[i] = pdv_variable(s, x);
+  pdv_scope_fail(s, pdv_test_threads(3, update_often, pdv_scope_device(s)));
+}
+
+TEST(the_addresses_of_variables_decide_nothing) {
+  pdv_test_options *options =
+      OPTIONS(.replicas = {1}, .modes = PDV_TEST_SYNC, .set_up = start_afresh, .schedules = 1);
+  for (options->seed = 1; options->seed <= 4; options->seed++) {
+    EXPECT_OK(pdv_test_run(contend_for_variables, &(int){0}, options));
+    struct diary first = diary;
+    EXPECT_OK(pdv_test_run(contend_for_variables, &(int){1}, options));
+    assert_string_equal(diary.text, first.text);
+  }
+}
+
 static _Atomic(pdv_call *) forgotten;
 
 static pdv_error *forget(pdv_call *call) {
