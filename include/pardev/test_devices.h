@@ -25,7 +25,8 @@ typedef enum pdv_fault_action {
 typedef enum pdv_fault_site {
   PDV_FAULT_OP = 0,
   /* A copy that an op makes: of an input from another device, of a shared variable before its
-   * update, or by a collective that goes through the host. */
+   * update, or by a collective that goes through the host. In an async scope, whether a variable is
+   * still shared may depend on timing. */
   PDV_FAULT_COPY = 1,
   /* Memory for an op's output, scratch or copy, whether or not a cache has some. Corrupting it sets
    * every bit, so that a kernel that reads what it has not written finds NaN. */

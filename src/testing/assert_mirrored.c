@@ -32,10 +32,13 @@ static pdv_error *exchange(checker *self, pdv_error *error, pdv_collective colle
   if (!error)
     error = pdvi_entry_begin(entry, &collective, 1, &member->place, member->executor->records);
   if (!error) error = pdvi_entry_add_buffer(entry, 0, &buffer, &member->place);
-  if (error)
-    pdvi_circle_skip(member->circle, &member->place, error = pdvi_call_locate(self->call, error));
-  else
+  if (error) {
+    pdv_error *located = pdvi_call_locate(self->call, pdv_error_retain(error));
+    pdvi_circle_skip(member->circle, &member->place, located);
+    pdv_error_release(located);
+  } else {
     error = pdvi_make_call(member, entry, out_rows);
+  }
   pdvi_entry_release(entry);
   return error;
 }

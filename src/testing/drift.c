@@ -150,8 +150,7 @@ static pdv_error *tell_parting(parting found) {
   static const char *const causes[] = {
       [EQUAL_INPUTS] = "equal inputs gave different results",
       [SAME_COLLECTIVE] = "the replicas received different results",
-      [EQUAL_VARIABLES] = ("a mirrored variable was updated with values that differ between "
-                           "replicas; is a collective missing?")};
+      [EQUAL_VARIABLES] = "a mirrored variable got unequal updates, as when a sum is skipped"};
   const pdvi_noted_op *odd = found.odd->op;
   const pdvi_noted_op *usual = found.usual->op;
   pdvi_difference difference;

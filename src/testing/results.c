@@ -59,6 +59,14 @@ static pdv_error *place_on_device(pdv_call *call, const pdv_array *value, pdv_te
   return error;
 }
 
+static void replace_value(pdv_call *call, pdv_tensor **slot, pdv_tensor *value) {
+  /* The call borrows the value of a variable that it updates in place. */
+  for (uint32_t bits = call->job->op->def.updated_inputs; bits; bits &= bits - 1)
+    if (call->tensors[__builtin_ctz(bits)] == *slot) call->tensors[__builtin_ctz(bits)] = value;
+  pdv_tensor_release(*slot);
+  *slot = pdv_tensor_retain(value);
+}
+
 pdv_error *pdvi_result_replace(pdv_call *call, int index, const pdv_array *value) {
   pdv_tensor *result = pdvi_result_at(call, index);
   if (result->is_variable && result->storage != PDVI_HOLDS_VALUE)
@@ -67,8 +75,7 @@ pdv_error *pdvi_result_replace(pdv_call *call, int index, const pdv_array *value
   pdv_tensor *fresh = NULL;
   pdv_error *error = place_on_device(call, value, &fresh);
   if (!error && result->is_variable) {
-    pdv_tensor_release(*pdvi_variable_slot(result));
-    *pdvi_variable_slot(result) = pdv_tensor_retain(fresh);
+    replace_value(call, pdvi_variable_slot(result), fresh);
   } else if (!error) {
     pdvi_tensor_share_instead(result, fresh);
   }

@@ -163,7 +163,7 @@ TEST_IN_BOTH_MODES(a_skipped_sum_shows_at_the_update) {
   training t = {.skips_sum = true};
   pdv_device *skipping = record_training(&t);
   EXPECT_ERROR(pdv_drift_among_replicas(skipping, &own_sum), PDV_DATA_LOSS,
-               "replicas part at op 11, apply_sgd on CPU:1", "is a collective missing?",
+               "replicas part at op 11, apply_sgd on CPU:1", "a sum is skipped",
                "input 0 (variable): element [1] of float32[2] is -0.078125 on replica 1, but "
                "-0.09375 on replica 0");
   t.skips_sum = false;

@@ -1,3 +1,5 @@
+#include <pardev/testing.h>
+
 #include "support/box_device.h"
 #include "support/harness.h"
 #include "support/mock_device.h"
@@ -194,23 +196,23 @@ TEST(blocked_ops_go_on_when_they_are_released) {
   EXPECT_TENSOR(y, "{{-1|-1}}");
 }
 
-static pdv_error *cancel_once_blocked(void *scope) {
-  pdv_error *error = pdv_fault_await_blocked(faulty, 1, NULL);
+static void cancel_once_blocked(pdv_scope *scope) {
+  EXPECT_OK(pdv_fault_await_blocked(faulty, 1, NULL));
   pdv_scope_cancel(scope);
-  return error;
 }
 
 TEST(blocks_and_delays_end_at_a_deadline_a_cancellation_or_a_failure) {
+  rig.is_async = true; /* a sync caller may give up on a slow replica, and leave the device busy */
   pdv_scope *s = open_faulty(2);
   pdv_tensor *x = floats(s, "1");
+  settle();
   for (pdv_fault_action action = PDV_FAULT_DELAY; action <= PDV_FAULT_BLOCK; action++) {
     pdv_fault_clear(faulty);
     ADD_FAULT(faulty, action, .seconds = 1e6, .replicas = REPLICA(1), .repeats = true);
     EXPECT_FAILS(s, (pdv_scope_set_deadline(s, 0.01), pdv_neg(s, x)), PDV_DEADLINE_EXCEEDED);
     EXPECT_FAILS(s, fail_on(s, x, REPLICA(0)), PDV_DATA_LOSS);
   }
-  EXPECT_FAILS(s, (start_thread(cancel_once_blocked, s), pdv_neg(s, x)), PDV_CANCELLED);
-  EXPECT_OK(join_thread(0));
+  EXPECT_FAILS(s, (pdv_neg(s, x), cancel_once_blocked(s)), PDV_CANCELLED);
   pdv_scope_set_deadline(s, 0.001);
   EXPECT_ERROR(pdv_fault_await_blocked(faulty, 1, s), PDV_DEADLINE_EXCEEDED, "FAULT:0");
 }
@@ -220,6 +222,23 @@ TEST(a_short_delay_changes_no_result) {
   ADD_FAULT(faulty, PDV_FAULT_DELAY, .op = "allreduce", .seconds = 0.002, .replicas = REPLICA(1));
   EXPECT_TENSOR(pdv_allreduce(s, floats(s, "1"), PDV_SUM), "{{2|2}}");
   assert_int_equal(pdv_fault_strikes(faulty), 1);
+}
+
+static pdv_error *delay_first_for_a_minute(pdv_context *context UNUSED, pdv_device **components,
+                                           int count UNUSED, void *arg UNUSED) {
+  pdv_fault delay = {sizeof delay, PDV_FAULT_DELAY, .op = "allreduce", .seconds = 60};
+  pdv_error *error = pdv_fault_device_create(components[0], &components[0]);
+  return error ? error : pdv_fault_add(components[0], &delay);
+}
+
+static void sum_ones(pdv_scope *s, void *arg UNUSED) {
+  PDV_CHECK_VALUES(s, pdv_allreduce(s, pdv_scalar(s, PDV_FLOAT32, 1), PDV_SUM), 0, 2);
+}
+
+TEST(under_the_explorer_a_delay_passes_in_virtual_time) {
+  pdv_test_options options = {
+      .size = sizeof options, .replicas = {2}, .set_up = delay_first_for_a_minute, .schedules = 3};
+  EXPECT_OK(pdv_test_run(sum_ones, NULL, &options));
 }
 
 TEST(closing_the_context_ends_a_block) {
