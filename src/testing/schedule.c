@@ -41,12 +41,13 @@ typedef struct schedule {
   pdvi_refs refs; /* the caller's, and one a thread */
   void (*main)(void *arg);
   void *arg;
-  sem_t ended; /* or given up */
+  sem_t ended; /* or deadlocked */
   atomic_int_fast64_t now;
 
   /* Only the thread whose turn it is takes the lock, until the caller loses patience. */
   pthread_mutex_t lock;
   atomic_bool is_over; /* the threads run freely, in real time */
+  bool is_deadlocked;
   bool has_returned;
   uint64_t random;
   player *players; /* oldest first */
@@ -108,7 +109,7 @@ static player *choose(schedule *s, pdvi_point point) {
   for (const player *p = s->players; p; p = p->next) total += chance_of(p, point);
   if (!total) return NULL;
   player *p = s->players;
-  for (uint64_t lot = draw(s, total); lot >= chance_of(p, point); p = p->next)
+  for (uint64_t lot = draw(s, total); p->next && lot >= chance_of(p, point); p = p->next)
     lot -= chance_of(p, point);
   if (!draw(s, TURNS_A_WEIGHT)) p->weight = draw_weight(s);
   return p;
@@ -121,13 +122,7 @@ static bool skip_to_deadline(schedule *s) {
   return soonest != PDVI_NEVER;
 }
 
-static void give_up_in_deadlock(schedule *s) {
-  for (player *p = s->players; p; p = p->next) p->sleeper.next = p->next ? &p->next->sleeper : NULL;
-  let_go(s, pdvi_deadlock_error(&s->players->sleeper));
-  sem_post(&s->ended);
-}
-
-/* Unlocks, and returns whether another thread now has the turn. */
+/* Unlocks, and returns whether this thread has lost the turn. */
 static bool pass_turn(schedule *s, pdvi_point point) {
   atomic_fetch_add(&s->now, TURN_NANOSECONDS);
   player *next = choose(s, point);
@@ -138,11 +133,11 @@ static bool pass_turn(schedule *s, pdvi_point point) {
     s->turns++;
     s->turn_began = pdvi_real_time();
   } else {
-    give_up_in_deadlock(s);
+    s->is_deadlocked = true;
   }
   pthread_mutex_unlock(&s->lock);
-  if (!next || next == self) return false;
-  sem_post(&next->turn);
+  if (next == self) return false;
+  sem_post(next ? &next->turn : &s->ended);
   return true;
 }
 
@@ -332,11 +327,22 @@ static pdv_error *too_slow(const schedule *s, double seconds) {
       (double)(pdvi_real_time() - s->turn_began) / PDVI_SECOND);
 }
 
+/* Unlocks meanwhile, since asking who is awaited takes locks under which threads come here. None
+ * moves until it is let go. */
+static pdv_error *describe_deadlock(schedule *s) {
+  for (player *p = s->players; p; p = p->next) p->sleeper.next = p->next ? &p->next->sleeper : NULL;
+  pthread_mutex_unlock(&s->lock);
+  pdv_error *error = pdvi_deadlock_error(&s->players->sleeper);
+  pthread_mutex_lock(&s->lock);
+  return error;
+}
+
 /* Returns whether `main` has. */
 static bool watch(schedule *s, double seconds) {
   await_news(s, seconds);
   pthread_mutex_lock(&s->lock);
-  if (!atomic_load(&s->is_over)) let_go(s, too_slow(s, seconds));
+  if (!atomic_load(&s->is_over))
+    let_go(s, s->is_deadlocked ? describe_deadlock(s) : too_slow(s, seconds));
   bool has_returned = s->has_returned;
   pthread_mutex_unlock(&s->lock);
   for (int64_t until = pdvi_after(pdvi_real_time(), GRACE_SECONDS);
