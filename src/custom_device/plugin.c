@@ -148,17 +148,21 @@ static pdv_error *stage_kernels(pdvi_entries *entries, const pdv_plugin *plugin)
   return NULL;
 }
 
+/* The caller holds the context's lock. */
+static pdv_error *check_is_new(const pdv_context *context, pdvi_plugin_entry_fn *entry) {
+  for (loaded *other = (loaded *)context->plugins; other; other = (loaded *)other->earlier)
+    if (other->entry == entry)
+      return pdv_error_new(PDV_ALREADY_EXISTS, "the context has loaded it already");
+  return NULL;
+}
+
 /* The lists of devices and types are read only under the lock, so they can be cut back unseen. The
  * registry cannot, and so comes last. */
 static pdv_error *commit_locked(staged *s, pdvi_plugin_entry_fn *entry) {
   pdv_context *context = s->context;
-  for (loaded *other = (loaded *)context->plugins; other; other = (loaded *)other->earlier)
-    if (other->entry == entry)
-      return pdv_error_new(PDV_ALREADY_EXISTS, "the context has loaded it already");
-
   int device_count = context->device_count;
   int type_count = context->registry.type_count;
-  pdv_error *error = NULL;
+  pdv_error *error = check_is_new(context, entry);
   for (int i = 0; !error && i < s->device_count; i++) error = pdvi_device_enlist(s->devices[i]);
   if (!error) {
     const char *culprit = NULL;
@@ -202,7 +206,7 @@ static pdv_error *add(pdv_context *context, pdvi_plugin_entry_fn *entry, const p
     pthread_mutex_unlock(&context->lock);
   }
   discard(&s);
-  if (plugin.release) plugin.release(plugin.release_arg);
+  if (plugin.release && size_of(given) >= LEAST_PLUGIN) plugin.release(plugin.release_arg);
   return error;
 }
 
@@ -212,6 +216,12 @@ pdv_error *pdv_plugin_load(pdv_context *context, const char *path) {
   const pdv_plugin *plugin = NULL;
   pdv_error *error = pdvi_context_check_process(context);
   if (!error) error = pdvi_plugin_find_entry(path, &entry);
+  if (!error) {
+    /* Starting it again, only to destroy its devices, could harm those that are in use. */
+    pthread_mutex_lock(&context->lock);
+    error = check_is_new(context, entry);
+    pthread_mutex_unlock(&context->lock);
+  }
   if (!error) error = entry(context, &plugin);
   if (!error)
     error = plugin ? add(context, entry, plugin)

@@ -60,9 +60,10 @@ static pdv_error *compare_elements(const check *c, const pdvi_value *got, const 
                               : pdvi_first_beyond(array, wanted, c->tolerance, c->tolerance);
   if (index < 0) return NULL;
   return pdvi_error_located(
-      PDV_FAILED_PRECONDITION, got->replica, "replica %d: %s at %s is %s, but %s %s", got->replica,
-      c->site.what, pdvi_format_index(array, index).text, pdvi_format_element(array, index).text,
-      pdvi_format_element(wanted, index).text, c->source);
+      PDV_FAILED_PRECONDITION, got->replica, "replica %d: %s%s%s is %s, but %s %s", got->replica,
+      c->site.what, array->rank ? " at " : "",
+      array->rank ? pdvi_format_index(array, index).text : "",
+      pdvi_format_element(array, index).text, pdvi_format_element(wanted, index).text, c->source);
 }
 
 static pdv_error *compare(const check *c, const pdvi_value *got, const pdv_array *wanted) {

@@ -278,7 +278,7 @@ TEST(a_table_that_is_too_short_is_refused) {
                       "a pdv_device_def is too short");
   expect_destroyed(DEVICES - 1);
   make_offer();
-  offer.plugin.size = offsetof(pdv_plugin, ops);
+  offer.plugin.size = offsetof(pdv_plugin, release_arg);
   expect_file_refused(beside_test("relay.so"), PDV_INVALID_ARGUMENT, "a pdv_plugin is too short");
   expect_destroyed(DEVICES);
   assert_int_equal(offer.released, 0);
@@ -334,7 +334,8 @@ TEST(a_context_takes_a_plugin_once_under_any_path) {
   offer.plugin.op_count = offer.plugin.kernel_count = 0; /* so that no name is taken */
   EXPECT_OK(load());
   expect_file_refused(beside_test("./relay.so"), PDV_ALREADY_EXISTS, "loaded it already");
-  expect_destroyed(DEVICES);
+  assert_int_equal(offer.entered, 1);
+  expect_destroyed(0);
 
   pdv_context *other = NULL;
   EXPECT_OK(pdv_context_create(NULL, &other));

@@ -165,7 +165,7 @@ static void average(pdv_scope *s, void *is_weighted) {
 TEST(a_result_is_compared_with_that_of_one_device) {
   EXPECT_OK(pdv_test_run(average, &(bool){true}, OPTIONS(.modes = EVERY_MODE)));
   EXPECT_ERROR(pdv_test_run(average, &(bool){false}, NULL), PDV_FAILED_PRECONDITION,
-               "2 replicas, sync: ", "replica 0: mean at [] is 2.25, but 2 on one device");
+               "2 replicas, sync: ", "replica 0: mean is 2.25, but 2 on one device");
   EXPECT_ERROR(pdv_test_run(average, &(bool){true}, OPTIONS(.replicas = {2, 1})),
                PDV_INVALID_ARGUMENT, "needs 1 as the first count");
 }
@@ -182,7 +182,7 @@ static void check_more_each_run(pdv_scope *s, void *runs) {
 
 TEST(or_with_that_of_the_first_run) {
   EXPECT_ERROR(pdv_test_run(count_runs, &(int){0}, NULL), PDV_FAILED_PRECONDITION,
-               "1 replica, async: ", "count at [] is 2, but 1 in the first run");
+               "1 replica, async: ", "count is 2, but 1 in the first run");
   EXPECT_ERROR(pdv_test_run(check_more_each_run, &(int){0}, NULL), PDV_FAILED_PRECONDITION,
                "x is checked more often");
   pdv_scope *s = open_cpus(1);
@@ -192,7 +192,7 @@ TEST(or_with_that_of_the_first_run) {
 TEST(which_is_repeated_if_there_would_be_no_other) {
   pdv_test_options *options = OPTIONS(.replicas = {2}, .modes = PDV_TEST_SYNC);
   EXPECT_ERROR(pdv_test_run(count_runs, &(int){0}, options), PDV_FAILED_PRECONDITION,
-               "2 replicas, sync: ", "count at [] is 2, but 1 in the first run");
+               "2 replicas, sync: ", "count is 2, but 1 in the first run");
 }
 
 static void stop_early_on_many(pdv_scope *s, void *turns) {
