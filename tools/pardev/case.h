@@ -41,6 +41,12 @@ static inline const case_tensor *case_part(const case_value *value, int replica)
   return &value->parts[value->part_count == 1 ? 0 : replica];
 }
 
+enum { UPDATED_INPUT_BITS = 32 };
+
+static inline bool is_updated(const test_case *test, int input) {
+  return test->def && input < UPDATED_INPUT_BITS && (test->def->updated_inputs >> input & 1U);
+}
+
 /* `out_case` needs case_free after an error too. */
 pdv_error *case_read(pdv_context *context, json_t *json, int default_replicas, test_case *out_case);
 void case_free(test_case *test);

@@ -4,8 +4,6 @@
 #include "compare.h"
 #include "support/check.h"
 
-enum { UPDATED_INPUT_BITS = 32 };
-
 static pdv_error *compare_part(const test_case *test, int output, int replica, pdv_tensor *part) {
   char label[64];
   snprintf(label, sizeof label, "output %d, replica %d", output, replica);
@@ -19,10 +17,6 @@ static pdv_error *compare_output(pdv_scope *s, const test_case *test, int output
   for (int replica = 0; replica < test->replicas && !error; replica++)
     error = compare_part(test, output, replica, pdv_unpack(s, actual, replica));
   return error;
-}
-
-static bool is_updated(const test_case *test, int input) {
-  return test->def && input < UPDATED_INPUT_BITS && (test->def->updated_inputs >> input & 1U);
 }
 
 /* `read` updates nothing, yet takes nothing but a variable. */

@@ -11,7 +11,8 @@
 /* Magnitudes differ widely, so that any other order of adding gives other bits. */
 static double value_at(const trial *t, pdv_dtype dtype, int replica, int64_t index) {
   uint64_t bits = random_bits(t->seed + (uint64_t)replica, index);
-  if (!is_in(dtype, PDV_FLOAT_DTYPES)) return (double)(bits % 19) - 9;
+  if (is_in(dtype, PDV_SIGNED_DTYPES)) return (double)(bits % 19) - 9;
+  if (!is_in(dtype, PDV_FLOAT_DTYPES)) return (double)(bits % (dtype == PDV_BOOL ? 2 : 10));
   return element_round(dtype, ldexp((double)(int32_t)bits, -30 - (int)(bits >> 61)));
 }
 
@@ -84,8 +85,49 @@ static void reductions(pdv_scope *s, const trial *t) {
 }
 
 static void dtypes(pdv_scope *s, const trial *t) {
-  for (pdv_dtype dtype = PDV_INT8; pdv_dtype_size(dtype) > 0; dtype++)
+  allreduce(s, t, PDV_BOOL, PDV_MIN, 67);
+  for (pdv_dtype dtype = PDV_INT8; pdv_dtype_size(dtype) > 0; dtype++) {
     allreduce(s, t, dtype, PDV_SUM, 67);
+    allreduce(s, t, dtype, PDV_MEAN, 67);
+  }
+}
+
+static void scaled(pdv_scope *s, const trial *t) {
+  pattern p = pattern_of(t, USUAL_COUNT, 0);
+  pdv_tensor *x = upload(s, p);
+  pdv_tensor *sum = NULL;
+  pdv_collect(s, &(pdv_collective){sizeof(pdv_collective), .prescale = 0.25, .postscale = -3}, &x,
+              1, &sum);
+  expect(s, sum, p, -0.75 * pdv_scope_replica_count(s), "the scaled sum");
+}
+
+static void adasum(pdv_scope *s, const trial *t) {
+  pattern p = pattern_of(t, USUAL_COUNT, 0);
+  expect(s, pdv_allreduce(s, upload(s, p), PDV_ADASUM), p, 1, "the Adasum of equal vectors");
+}
+
+static pdv_tensor *not_numbers(pdv_scope *s) {
+  return pdv_full(s, PDV_FLOAT32, 1, (int64_t[]){USUAL_COUNT}, NAN);
+}
+
+/* The first replica gives x with weight 3, the last -x with weight 1, and the others nothing. */
+static void weighted(pdv_scope *s, const trial *t) {
+  pattern p = pattern_of(t, USUAL_COUNT, 0);
+  pdv_tensor *x = upload(s, p);
+  double weight = 3;
+  if (pdv_scope_replica(s) > 0) {
+    weight = pdv_scope_replica(s) == pdv_scope_replica_count(s) - 1;
+    x = weight > 0 ? pdv_neg(s, x) : not_numbers(s);
+  }
+  expect(s, pdv_allreduce_weighted(s, x, pdv_scalar(s, PDV_FLOAT32, weight)), p, 0.5,
+         "the weighted mean");
+}
+
+static void nan_wins(pdv_scope *s, const trial *t) {
+  pattern p = pattern_of(t, USUAL_COUNT, 0);
+  pdv_tensor *x = pdv_scope_replica(s) == 1 ? not_numbers(s) : upload(s, p);
+  expect(s, pdv_allreduce(s, x, PDV_MIN), p, NAN, "the minimum");
+  expect(s, pdv_allreduce(s, x, PDV_MAX), p, NAN, "the maximum");
 }
 
 static void late_input(pdv_scope *s, const trial *t) {
@@ -175,6 +217,11 @@ const contract collective_contracts[] = {
     {"sum", sum_sizes, .suspect = COMBINES, .ops = "allreduce"},
     {"mean-min-max-prod", reductions, .suspect = COMBINES},
     {"every-dtype", dtypes, .suspect = COMBINES},
+    {"scaled", scaled, .suspect = "`combine` ignores an operand's `scale`, or `postscale`"},
+    {"adasum", adasum, .suspect = COMBINES},
+    {"weighted", weighted,
+     .suspect = "`combine` ignores `scale` or `divisor`, or reads an absent operand"},
+    {"nan-wins", nan_wins, .suspect = "`combine` drops NaN, as C's fmin and fmax do"},
     {"late-input", late_input,
      .suspect = "`combine` or `copy` leaves work off the queue that it was given"},
     {"grouped", grouped, .suspect = COMBINES, .ops = "grouped"},

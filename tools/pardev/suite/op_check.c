@@ -27,8 +27,7 @@ uint32_t dtypes_to_check(pdv_context *context, const op_check *op) {
   for (const op_row *row = op->rows; row->inputs; row++)
     with_rows |= row->dtypes ? row->dtypes : ALL_DTYPES;
   uint32_t defined = pdv_op_find(context, op->name)->dtypes;
-  /* The definition of a random op gives the dtypes of its counter. */
-  return defined && op->reference != reference_random ? with_rows & defined : with_rows;
+  return defined && !(op->flags & FIRST_INPUT_DIFFERS) ? with_rows & defined : with_rows;
 }
 
 static void read_attrs(instance *self, const op_row *row, pdv_dtype dtype) {
@@ -122,11 +121,8 @@ static void judge(pdv_scope *s, const instance *self, pdv_tensor *const *results
     if (!outcome) compare_results(s, self, results, &r);
     free_arrays(r.results, r.result_count);
   }
+  if (outcome) pdv_scope_fail(s, with_queued_errors(s, NULL)); /* a refusal is told only once */
   pdv_error_release(outcome);
-}
-
-static bool is_updated(const instance *self, int input) {
-  return self->test.def->updated_inputs >> input & 1U;
 }
 
 /* Returns false, with `s` failed, if the device lacks the op. */
@@ -134,7 +130,7 @@ static bool run_instance(pdv_scope *s, const instance *self) {
   pdv_tensor *inputs[MOST_OPERANDS] = {0};
   for (int i = 0; i < self->input_count; i++) {
     inputs[i] = upload_array(s, &self->inputs[i]);
-    if (is_updated(self, i)) inputs[i] = pdv_variable(s, inputs[i]);
+    if (is_updated(&self->test, i)) inputs[i] = pdv_variable(s, inputs[i]);
   }
   if (pdv_scope_error(s)) return true;
 
@@ -145,7 +141,7 @@ static bool run_instance(pdv_scope *s, const instance *self) {
   if (tells_of_no_kernel(outcome)) return !pdv_scope_fail(s, outcome);
   /* The variables that an op updates are its first inputs. */
   pdv_tensor *results[MOST_OPERANDS] = {output};
-  for (int i = 0; i < self->input_count && is_updated(self, i); i++)
+  for (int i = 0; i < self->input_count && is_updated(&self->test, i); i++)
     results[i] = pdv_read(s, inputs[i]);
   judge(s, self, results, outcome);
   pdv_tensor_release(output);

@@ -13,10 +13,11 @@ typedef struct op_row {
 } op_row;
 
 enum op_check_flags {
-  IN_CORE = 1,      /* for float32 it is mandatory */
-  SIGNED_ZEROS = 2, /* the sign of a zero result is defined */
-  MAKES_DTYPE = 4,
-  INT64_ALONE = 8 /* an op with neither an input nor a dtype to choose */
+  IN_CORE = 1,             /* for float32 it is mandatory */
+  SIGNED_ZEROS = 2,        /* the sign of a zero result is defined */
+  MAKES_DTYPE = 4,         /* it takes the case's dtype as an attribute */
+  FIRST_INPUT_DIFFERS = 8, /* its definition's dtypes are those of its counter */
+  INT64_ALONE = 16         /* it has neither an input nor a dtype to choose */
 };
 
 typedef struct op_check {

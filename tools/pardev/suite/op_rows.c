@@ -310,8 +310,8 @@ enum { EXACT = 0, FUNCTION = 16, FORMULA = 256, LONG_SUM = 1024 };
 const op_check op_checks[] = {
     {"full", reference_full, fills, EXACT, IN_CORE | SIGNED_ZEROS | MAKES_DTYPE},
     {"arange", reference_arange, ranges, EXACT, MAKES_DTYPE},
-    {"random_uniform", reference_random, draws, EXACT, MAKES_DTYPE},
-    {"random_normal", reference_random, draws, FUNCTION, MAKES_DTYPE},
+    {"random_uniform", reference_random, draws, EXACT, MAKES_DTYPE | FIRST_INPUT_DIFFERS},
+    {"random_normal", reference_random, draws, FUNCTION, MAKES_DTYPE | FIRST_INPUT_DIFFERS},
     {"size", reference_size, sizes, EXACT, 0},
     {"replica_id", reference_replica_id, no_inputs, EXACT, INT64_ALONE},
     {"replica_count", reference_replica_count, no_inputs, EXACT, INT64_ALONE},

@@ -51,12 +51,13 @@ static void write_now(const char *text) {
 }
 
 /* The signal then takes its earlier course, so a debugger or sanitizer still sees it. */
-static void name_the_crash(int signal_number) {
+static void name_the_crash(int signal_number, siginfo_t *info, void *context) {
+  (void)context;
   write_now("FAIL ");
   write_now(report.step.text);
   write_now(": the process crashed\n");
   for (int i = 0; i < CRASH_COUNT; i++) sigaction(crashes[i], &report.earlier[i], NULL);
-  raise(signal_number);
+  if (info->si_code <= 0) raise(signal_number); /* a fault, unlike a sent signal, comes again */
 }
 
 /* A thread that is stuck in a driver cannot be brought back, so the run ends here. */
@@ -88,7 +89,7 @@ void report_open(const suite_options *options) {
   report.is_open = true;
   report_begin("starting", "the listed devices");
 
-  struct sigaction action = {.sa_handler = name_the_crash, .sa_flags = SA_ONSTACK};
+  struct sigaction action = {.sa_sigaction = name_the_crash, .sa_flags = SA_SIGINFO | SA_ONSTACK};
   for (int i = 0; i < CRASH_COUNT; i++) sigaction(crashes[i], &action, &report.earlier[i]);
 
   pthread_condattr_t attributes;
