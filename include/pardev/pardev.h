@@ -20,6 +20,7 @@
 #include <pardev/direct.h>
 #include <pardev/error.h>
 #include <pardev/executor.h>
+#include <pardev/file.h>
 #include <pardev/function.h>
 #include <pardev/gradient.h>
 #include <pardev/graphviz.h>
