@@ -5,7 +5,9 @@
 build_packages=(gcc libc6-dev ninja-build libhwloc-dev libblis-serial-dev libsleef-dev
   libjansson-dev zlib1g-dev)
 data_packages=(dataset-fashion-mnist)
-test_packages=(libcmocka-dev g++ pkg-config jq spin graphviz ocl-icd-opencl-dev pocl-opencl-icd)
+test_packages=(libcmocka-dev g++ pkg-config jq spin graphviz ocl-icd-opencl-dev pocl-opencl-icd
+  python3-dev python3-venv)
+python_packages=(numpy==2.4.6 pytest==9.2.0 safetensors==0.8.0)
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
@@ -55,3 +57,21 @@ configure_in() (
 
 # build_in FOLDER TARGET...
 build_in() { configure_in "$1" && ninja -C "$1" "${@:2}" >&2; }
+
+# Prints the path of a Python that has $python_packages. All of the checkout's builds share it, and
+# test files that run side by side may all call this. It fails if the packages cannot be had.
+test_python() (
+  local folder=$root/build/test-python
+  mkdir -p "$root/build"
+  exec 9>"$folder.lock"
+  flock 9
+  if [[ $(cat "$folder/packages" 2>/dev/null) != "${python_packages[*]}" ]]; then
+    [[ -z ${PARDEV_OFFLINE:-} ]] || { say "offline, and without: ${python_packages[*]}" && exit 1; }
+    say "installing into $folder: ${python_packages[*]}"
+    python3 -m venv --clear "$folder" >&2 || exit
+    "$folder/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+      "${python_packages[@]}" >&2 || exit
+    echo "${python_packages[*]}" >"$folder/packages"
+  fi
+  echo "$folder/bin/python"
+)
