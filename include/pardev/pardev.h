@@ -11,6 +11,7 @@
 #ifndef PARDEV_PARDEV_H
 #define PARDEV_PARDEV_H
 
+#include <pardev/checkpoint.h>
 #include <pardev/collective.h>
 #include <pardev/combine.h>
 #include <pardev/context.h>
