@@ -19,6 +19,7 @@
 #include <pardev/cuda.h>
 #include <pardev/device.h>
 #include <pardev/direct.h>
+#include <pardev/dlpack.h>
 #include <pardev/error.h>
 #include <pardev/executor.h>
 #include <pardev/file.h>

@@ -1,6 +1,7 @@
 /* In place of the whole back end, in a build without the toolkit. Programs link against either. */
 #include <pardev/cuda.h>
 
+#include "cuda/foreign.h"
 #include "cuda/register.h"
 
 static pdv_error *absence(void) {
@@ -39,3 +40,17 @@ pdv_error *pdv_cuda_begin_read(pdv_scope *scope, pdv_tensor *x, struct CUstream_
 pdv_error *pdv_cuda_end_read(pdv_scope *scope, pdv_tensor *x, struct CUstream_st *stream) {
   return absence();
 }
+
+struct CUstream_st *pdvi_cuda_queue_stream(void *queue) {
+  return NULL;
+}
+
+pdv_error *pdvi_cuda_check_memory(void *queue, const pdv_array *array) { return absence(); }
+
+pdv_error *pdvi_cuda_follow(void *queue, struct CUstream_st *stream) { return absence(); }
+
+pdv_error *pdvi_cuda_lead(void *queue, struct CUstream_st *stream) { return absence(); }
+
+void pdvi_cuda_await(const pdv_device *device, struct CUstream_st *stream) {}
+
+pdv_error *pdvi_cuda_view_kernel(pdv_call *call) { return absence(); }

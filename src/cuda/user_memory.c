@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "cuda/device.h"
 #include "cuda/event.h"
+#include "cuda/foreign.h"
 #include "cuda/memory.h"
 #include "cuda/stream.h"
 
@@ -21,32 +22,11 @@ typedef struct loan {
   void *arg;
 } loan;
 
-/* A kernel that followed a bad pointer would end every use of the GPU. */
-static pdv_error *check_pointer(pdvi_gpu *gpu, const pdv_array *array) {
-  CUdeviceptr data = pdvi_address(array->data);
-  size_t element_size = pdv_dtype_size(array->dtype);
-  unsigned memory_type = 0;
-  int ordinal = -1;
-  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  pdv_error *error = PDVI_CUDA(gpu, cuPointerGetAttributes, PDVI_COUNT_OF(names), names,
-                               (void *[]){&memory_type, &ordinal}, data);
-  if (error) return error;
-  if (memory_type != CU_MEMORYTYPE_DEVICE || ordinal != gpu->ordinal)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "data is not memory of CUDA device %d",
-                         gpu->ordinal);
-  if (data % element_size == 0) return NULL;
-  return pdv_error_new(PDV_INVALID_ARGUMENT, "data is not aligned to a %s",
-                       pdv_dtype_name(array->dtype));
-}
-
 static pdv_error *take_loan(void *arg, void *queue, const pdv_array *array) {
   const loan *lent = arg;
-  pdv_error *error = pdvi_gpu_enter(lent->gpu);
-  if (error) return error;
-  if (array->count) error = check_pointer(lent->gpu, array);
-  if (!error && lent->ready)
-    error = PDVI_CUDA(lent->gpu, cuStreamWaitEvent, ((pdvi_stream *)queue)->handle, lent->ready, 0);
+  pdv_error *error = pdvi_cuda_check_memory(queue, array);
+  if (error || !lent->ready || (error = pdvi_gpu_enter(lent->gpu))) return error;
+  error = PDVI_CUDA(lent->gpu, cuStreamWaitEvent, ((pdvi_stream *)queue)->handle, lent->ready, 0);
   pdvi_gpu_leave(lent->gpu);
   return error;
 }
@@ -88,15 +68,13 @@ typedef struct reader {
 
 static pdv_error *begin_read(void *arg, void *queue, const pdv_array *array) {
   reader *user = arg;
-  const pdvi_stream *own = queue;
   user->data = array->count ? array->data : NULL;
-  return pdvi_streams_order(own->gpu, user->stream, own->gpu, own->handle);
+  return pdvi_cuda_lead(queue, user->stream);
 }
 
 static pdv_error *end_read(void *arg, void *queue, const pdv_array *array) {
   (void)array;
-  const pdvi_stream *own = queue;
-  return pdvi_streams_order(own->gpu, own->handle, own->gpu, ((reader *)arg)->stream);
+  return pdvi_cuda_follow(queue, ((reader *)arg)->stream);
 }
 
 pdv_error *pdv_cuda_begin_read(pdv_scope *scope, pdv_tensor *x, CUstream stream,
