@@ -1,6 +1,7 @@
 #define PDVI_DEFINES_ERRORS
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -102,6 +103,13 @@ pdv_error *pdvi_out_of_memory(void) { return &pdvi_memory_error; }
 
 pdv_error *pdvi_null_argument(const char *function, const char *argument) {
   return pdv_error_new(PDV_INVALID_ARGUMENT, "%s: %s is NULL", function, argument);
+}
+
+pdv_code pdvi_code_of_errno(int failure) {
+  if (failure == ENOENT) return PDV_NOT_FOUND;
+  if (failure == EACCES || failure == EPERM) return PDV_PERMISSION_DENIED;
+  bool is_full = failure == ENOSPC || failure == EDQUOT || failure == EFBIG || failure == ENOMEM;
+  return is_full ? PDV_RESOURCE_EXHAUSTED : PDV_FAILED_PRECONDITION;
 }
 
 pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *device, int replica) {

@@ -13,6 +13,9 @@ extern pdv_error pdvi_null_scope_error;
 pdv_error *pdvi_null_argument(const char *function, const char *argument)
     __attribute__((returns_nonnull, cold));
 
+/* The code for a failed use of a file. */
+pdv_code pdvi_code_of_errno(int failure);
+
 /* A new error that already says where it happened, and blames `replica` unless that is -1. */
 pdv_error *pdvi_error_located(pdv_code code, int replica, const char *format, ...)
     __attribute__((format(printf, 3, 4), returns_nonnull, cold));

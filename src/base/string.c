@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 /* Makes room for `count` more bytes and a NUL. */
 static bool reserve(pdvi_string *string, size_t count) {
@@ -47,28 +48,22 @@ void pdvi_string_add_bytes(pdvi_string *string, const char *bytes, size_t count)
   string->data[string->length] = '\0';
 }
 
-/* The length of the character of two to four bytes that starts at `bytes`, or 0 if none does. */
-static size_t character_length(const unsigned char *bytes) {
-  static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-  if (bytes[0] < 0xC0 || bytes[0] >= 0xF8) return 0;
-  size_t length = 2U + (bytes[0] >= 0xE0) + (bytes[0] >= 0xF0);
-  uint32_t code = bytes[0] & 0x7FU >> length;
-  for (size_t i = 1; i < length; i++) {
-    if ((bytes[i] & 0xC0) != 0x80) return 0;
-    code = code << 6 | (bytes[i] & 0x3FU);
-  }
-  bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= least[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+void pdvi_escape_json(pdvi_string *string, char character) {
+  if (character == '"' || character == '\\')
+    pdvi_string_add(string, "\\%c", character);
+  else if (character < ' ')
+    pdvi_string_add(string, "\\u%04x", (unsigned)character);
+  else
+    pdvi_string_add_bytes(string, &character, 1);
 }
 
 void pdvi_string_add_escaped(pdvi_string *string, const char *text, pdvi_escape_fn *escape) {
   static const char replacement[] = "\xEF\xBF\xBD";
   while (*text) {
-    const unsigned char *bytes = (const unsigned char *)text;
-    size_t length = character_length(bytes);
-    if (length)
+    size_t length = pdvi_decode_character(text, &(uint32_t){0});
+    if (length > 1)
       pdvi_string_add_bytes(string, text, length);
-    else if (bytes[0] < 0x80)
+    else if (length)
       escape(string, *text);
     else
       pdvi_string_add_bytes(string, replacement, sizeof replacement - 1);

@@ -21,6 +21,7 @@ void pdvi_string_add_bytes(pdvi_string *string, const char *bytes, size_t count)
 
 /* Adds an output format's spelling of one ASCII character. */
 typedef void pdvi_escape_fn(pdvi_string *string, char character);
+pdvi_escape_fn pdvi_escape_json;
 
 /* Adds a user's text as valid UTF-8: each ASCII character goes through `escape`, and each byte that
  * is part of no character becomes U+FFFD. */

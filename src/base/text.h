@@ -23,4 +23,16 @@ typedef struct pdvi_shape_text {
 /* "[2, 3]". As a temporary, `pdvi_format_shape(...).text` lasts to the end of its statement. */
 pdvi_shape_text pdvi_format_shape(int rank, const int64_t *dims);
 
+/* The bytes of the UTF-8 character that starts `text`, or 0 if none does. */
+size_t pdvi_decode_character(const char *text, uint32_t *out_code);
+
+bool pdvi_is_utf8(const char *text);
+
+typedef struct pdvi_quoted_text {
+  char text[1024];
+} pdvi_quoted_text;
+
+/* A user's text in double quotes, as valid UTF-8 that cannot steer a terminal. */
+pdvi_quoted_text pdvi_quote(const char *text);
+
 #endif

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/output.h"
 #include "base/string.h"
-#include "trace/file.h"
 #include "trace/lane.h"
 
 enum { FLUSH_BYTES = 1 << 16 };
@@ -13,30 +13,21 @@ enum { FLUSH_BYTES = 1 << 16 };
 typedef struct writer {
   pdvi_string text; /* not yet in the file */
   int failure;      /* an errno */
-  pdvi_file file;
+  pdvi_output file;
 } writer;
 
 static void flush(writer *out, size_t least) {
   if (out->text.length < least) return;
   if (!out->failure)
     out->failure =
-        out->text.failed ? ENOMEM : pdvi_file_write(&out->file, out->text.data, out->text.length);
+        out->text.failed ? ENOMEM : pdvi_output_write(&out->file, out->text.data, out->text.length);
   out->text.length = 0;
-}
-
-static void escape(pdvi_string *text, char character) {
-  if (character == '"' || character == '\\')
-    pdvi_string_add(text, "\\%c", character);
-  else if (character < ' ')
-    pdvi_string_add(text, "\\u%04x", (unsigned)character);
-  else
-    pdvi_string_add_bytes(text, &character, 1);
 }
 
 /* `before` is JSON, and ends by opening the string. */
 static void add_text(pdvi_string *text, const char *before, const char *value) {
   pdvi_string_add(text, "%s", before);
-  pdvi_string_add_escaped(text, value, escape);
+  pdvi_string_add_escaped(text, value, pdvi_escape_json);
   pdvi_string_add(text, "\"");
 }
 
@@ -147,31 +138,25 @@ static void write_trace(writer *out, const pdv_trace *trace) {
   flush(out, 0);
 }
 
-static pdv_code code_of(int failure) {
-  if (failure == ENOENT) return PDV_NOT_FOUND;
-  bool is_full = failure == ENOSPC || failure == EDQUOT || failure == EFBIG || failure == ENOMEM;
-  return is_full ? PDV_RESOURCE_EXHAUSTED : PDV_FAILED_PRECONDITION;
-}
-
 static pdv_error *error_of(int failure, const char *path) {
   if (!failure) return NULL;
   char reason[128];
-  return pdv_error_new(code_of(failure), "cannot write the trace to \"%s\": %s", path,
+  return pdv_error_new(pdvi_code_of_errno(failure), "cannot write the trace to \"%s\": %s", path,
                        strerror_r(failure, reason, sizeof reason));
 }
 
 pdv_error *pdv_trace_check_path(const char *path) {
-  return path ? error_of(pdvi_file_try(path), path) : pdvi_null_argument(__func__, "path");
+  return path ? error_of(pdvi_output_try(path), path) : pdvi_null_argument(__func__, "path");
 }
 
 pdv_error *pdv_trace_write(const pdv_trace *trace, const char *path) {
   pdv_error *error = pdvi_trace_check_stopped(__func__, trace, path, "path");
   if (error) return error;
   writer out = {0};
-  int failure = pdvi_file_open(&out.file, path);
+  int failure = pdvi_output_open(&out.file, path);
   if (!failure) {
     write_trace(&out, trace);
-    failure = pdvi_file_close(&out.file, out.failure);
+    failure = pdvi_output_close(&out.file, out.failure);
   }
   pdvi_string_discard(&out.text);
   return error_of(failure, path);
