@@ -16,7 +16,7 @@ static pdv_error *replicate(pdv_call *call) {
   return pdvi_fill_from(call->executor, copy, call->tensors[0], 0);
 }
 
-static int64_t first_row(int64_t rows, int64_t replica, int64_t replica_count) {
+int64_t pdvi_first_row(int64_t rows, int64_t replica, int64_t replica_count) {
   int64_t extra = rows % replica_count;
   return replica * (rows / replica_count) + (replica < extra ? replica : extra);
 }
@@ -26,10 +26,10 @@ static pdv_error *shard(pdv_call *call) {
   if (!x->rank)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "x is a scalar, and has no rows to split");
   int64_t replica = pdv_call_replica(call);
-  int64_t first = first_row(x->dims[0], replica, pdv_call_replica_count(call));
+  int64_t first = pdvi_first_row(x->dims[0], replica, pdv_call_replica_count(call));
   int64_t dims[PDV_MAX_RANK];
   memcpy(dims, x->dims, (size_t)x->rank * sizeof *dims);
-  dims[0] = first_row(x->dims[0], replica + 1, pdv_call_replica_count(call)) - first;
+  dims[0] = pdvi_first_row(x->dims[0], replica + 1, pdv_call_replica_count(call)) - first;
   pdv_error *error = pdv_call_set_shape(call, 0, x->rank, dims);
   if (error) return error;
   size_t row_bytes = x->count ? pdvi_tensor_bytes(call->tensors[0]) / (size_t)x->dims[0] : 0;
@@ -41,8 +41,8 @@ static pdv_error *shard(pdv_call *call) {
 static void shard_gradient(pdv_scope *scope, const pdv_backward *backward) {
   pdvi_shape x = pdvi_shape_now(scope, backward->inputs[0]);
   int replica = pdv_scope_replica(scope);
-  int64_t first = first_row(x.dims[0], replica, pdv_scope_replica_count(scope));
-  int64_t end = first_row(x.dims[0], replica + 1, pdv_scope_replica_count(scope));
+  int64_t first = pdvi_first_row(x.dims[0], replica, pdv_scope_replica_count(scope));
+  int64_t end = pdvi_first_row(x.dims[0], replica + 1, pdv_scope_replica_count(scope));
   pdv_tensor *upstream = backward->upstreams[0];
   pdv_tensor *rows = pdv_arange(scope, PDV_INT64, (double)first, (double)end, 1);
   pdv_tensor *zeros = pdv_full(scope, pdv_tensor_dtype(upstream), x.rank, x.dims, 0);

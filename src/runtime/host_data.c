@@ -14,9 +14,8 @@
 #include "runtime/transfer.h"
 #include "runtime/variable.h"
 
-/* A tensor with a shape and no memory, on the scope's device if that has memory, else the host. */
-static pdv_error *new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
-                            const void *data, pdv_tensor **out_tensor) {
+pdv_error *pdvi_new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                          pdv_tensor **out_tensor) {
   pdv_error *error = scope->device ? pdvi_device_check_present(scope->device) : NULL;
   if (error) return error;
   bool is_plain = scope->device && !pdvi_device_is_custom(scope->device);
@@ -25,7 +24,12 @@ static pdv_error *new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const i
   *out_tensor = pdvi_tensor_new(scope->runner->records, is_plain ? scope->device : host, dtype, 0);
   pdv_device_release(host);
   if (!*out_tensor) return pdvi_out_of_memory();
-  error = pdvi_tensor_set_shape(*out_tensor, rank, dims);
+  return pdvi_tensor_set_shape(*out_tensor, rank, dims);
+}
+
+static pdv_error *new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                            const void *data, pdv_tensor **out_tensor) {
+  pdv_error *error = pdvi_new_plain(scope, dtype, rank, dims, out_tensor);
   if (!error && !data && (*out_tensor)->array.count)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "data is NULL");
   return error;
@@ -246,11 +250,12 @@ pdv_error *pdvi_tensor_plain(pdv_tensor *tensor, pdv_tensor **out_plain) {
   return error;
 }
 
-pdv_error *pdvi_tensor_read_start(const pdv_tensor *plain, void *out_data, size_t bytes) {
-  if (pdvi_tensor_on_host(plain)) return pdvi_download(NULL, out_data, plain, 0, bytes);
+pdv_error *pdvi_tensor_read_range(const pdv_tensor *plain, size_t offset, void *out_data,
+                                  size_t bytes) {
+  if (pdvi_tensor_on_host(plain)) return pdvi_download(NULL, out_data, plain, offset, bytes);
   pdv_executor *executor = pdvi_executor_borrow(plain->device->context);
   if (!executor) return pdvi_out_of_memory();
-  pdv_error *error = pdvi_download(executor, out_data, plain, 0, bytes);
+  pdv_error *error = pdvi_download(executor, out_data, plain, offset, bytes);
   pdvi_executor_return(executor);
   return error;
 }
@@ -266,7 +271,7 @@ pdv_error *pdv_tensor_read(pdv_tensor *tensor, void *out_data, size_t bytes) {
                           pdv_dtype_name(plain->array.dtype),
                           pdvi_format_shape(plain->array.rank, plain->array.dims).text,
                           pdvi_tensor_bytes(plain));
-  if (!error) error = pdvi_tensor_read_start(plain, out_data, bytes);
+  if (!error) error = pdvi_tensor_read_range(plain, 0, out_data, bytes);
   pdv_tensor_release(plain);
   return error ? pdvi_error_locate(error, __func__, NULL, -1) : NULL;
 }

@@ -4,12 +4,18 @@
 
 #include "runtime/tensor.h"
 
+/* A pending tensor with a shape and no memory, on the scope's device if that has memory, else the
+ * host. `out_tensor` may be set after an error too. */
+pdv_error *pdvi_new_plain(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
+                          pdv_tensor **out_tensor);
+
 /* Blocks, and gives the tensor's one value as plain data: unwrapped, copied off, or read from its
  * variable. */
 pdv_error *pdvi_tensor_plain(pdv_tensor *tensor, pdv_tensor **out_plain);
 
-/* Copies out the first `bytes` of such a tensor. */
-pdv_error *pdvi_tensor_read_start(const pdv_tensor *plain, void *out_data, size_t bytes);
+/* Copies out some bytes of such a tensor. */
+pdv_error *pdvi_tensor_read_range(const pdv_tensor *plain, size_t offset, void *out_data,
+                                  size_t bytes);
 
 /* Takes `x` off its custom device, and off any that the copy is on, towards `destination`. */
 pdv_error *pdvi_copy_off(pdv_scope *scope, pdv_tensor *x, pdv_device *destination,

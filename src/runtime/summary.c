@@ -49,7 +49,7 @@ static pdv_error *add_values(pdvi_text *text, pdv_tensor *tensor) {
   const pdv_array *array = &plain->array;
   shown values = {.array = array};
   size_t count = array->count < MOST_ELEMENTS ? (size_t)array->count : MOST_ELEMENTS;
-  error = pdvi_tensor_read_start(plain, values.elements, count * pdv_dtype_size(array->dtype));
+  error = pdvi_tensor_read_range(plain, 0, values.elements, count * pdv_dtype_size(array->dtype));
   if (!error) add_axis(text, &values, 0);
   if (!error && (values.cut || (!array->count && array->rank > 1)))
     pdvi_text_add(text, " (shape %s)", pdvi_format_shape(array->rank, array->dims).text);

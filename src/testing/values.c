@@ -24,7 +24,7 @@ static pdv_error *add_leaf(pdv_tensor *leaf, int replica, pdvi_values *values) {
   size_t bytes = pdvi_tensor_bytes(plain);
   *value = (pdvi_value){replica, plain->array};
   value->array.data = pdvi_allocate(bytes ? bytes : 1);
-  error = value->array.data ? pdvi_tensor_read_start(plain, value->array.data, bytes)
+  error = value->array.data ? pdvi_tensor_read_range(plain, 0, value->array.data, bytes)
                             : pdvi_out_of_memory();
   pdv_tensor_release(plain);
   return error;
