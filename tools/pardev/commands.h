@@ -7,6 +7,7 @@
 int devices_command(int argc, char **argv);
 int ops_command(int argc, char **argv);
 int check_command(int argc, char **argv);
+int inspect_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 
 #endif

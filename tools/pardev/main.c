@@ -13,6 +13,7 @@ static const struct command {
     {"devices", "list the devices", devices_command},
     {"ops", "list the ops and their attributes", ops_command},
     {"check", "run the conformance suite, or files of cases", check_command},
+    {"inspect", "list the tensors of a safetensors or .npy file", inspect_command},
     {"bench", "time dispatch, collectives and a training step", bench_command},
 };
 
