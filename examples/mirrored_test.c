@@ -162,7 +162,7 @@ static void a_drift_of_one_ulp_is_found_and_traced_to_its_op(void **state) {
   assert_finds(pdv_test_run(trace_sound_training, &ulp, options),
                "apply_sgd on CPU:2: equal inputs gave different results");
   assert_finds(pdv_test_run(trace_training_without_the_sum, NULL, options),
-               "apply_sgd on CPU:1: a mirrored variable was updated with values that differ");
+               "apply_sgd on CPU:1: a mirrored variable got unequal updates");
 }
 
 static void survive_a_failed_step(pdv_scope *s, void *fault) {
