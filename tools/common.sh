@@ -5,11 +5,14 @@
 build_packages=(gcc libc6-dev ninja-build libhwloc-dev libblis-serial-dev libsleef-dev
   libjansson-dev zlib1g-dev)
 data_packages=(dataset-fashion-mnist)
-test_packages=(libcmocka-dev g++ pkg-config jq spin graphviz ocl-icd-opencl-dev pocl-opencl-icd
+test_packages=(libcmocka-dev g++ pkg-config cmake git groff-base jq spin graphviz
+  ocl-icd-opencl-dev pocl-opencl-icd
   python3-dev python3-venv)
-python_packages=(numpy==2.4.6 pytest==9.2.0 safetensors==0.8.0)
+python_packages=(hatchling==1.33.0 numpy==2.4.6 pytest==9.2.0 safetensors==0.8.0)
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+
+pardev_version() { sed -n 's/^#define PDV_VERSION "\(.*\)"$/\1/p' "$root/include/pardev/types.h"; }
 
 as_root() {
   if ((EUID == 0)); then

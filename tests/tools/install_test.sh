@@ -1,10 +1,14 @@
-# configure, and what a user gets from `ninja install`: headers, libraries and the docs' programs.
+# What a user gets from `ninja install`, and the docs' programs built against it. The files are
+# staged away from their prefix, so whatever works here does not depend on where they lie.
 # shellcheck shell=bash
 source "${0%/*}/harness.sh"
+source "$root/tests/examples/made_up_data.sh"
 
 DESTDIR=$scratch/stage ninja install >"$scratch/install.log" || fail "$(cat "$scratch/install.log")"
 prefix=$scratch/stage$(configured prefix)
-export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
+libdir=$prefix/$(configured libdir)
+examples=$prefix/share/pardev/examples
+export PKG_CONFIG_PATH=$libdir/pkgconfig
 strict=(-Wall -Wextra -Wpedantic -Werror)
 
 only_builds() { skip_if_sanitized 'it is about building, and the plain build runs it'; }
@@ -19,7 +23,7 @@ compile() {
 compile_with_pardev() {
   local flags
   read -ra flags < <(pardev_flags --cflags --libs)
-  compile "${strict[@]}" "$@" "${flags[@]}" -Wl,-rpath,"$prefix/lib" -lm
+  compile "${strict[@]}" "$@" "${flags[@]}" -Wl,-rpath,"$libdir" -lm
 }
 
 test_the_installed_command_runs() {
@@ -38,7 +42,9 @@ test_each_header_stands_alone_in_c_and_cpp() {
 
 test_the_library_exports_exactly_what_the_headers_declare() {
   cat "$prefix"/include/pardev/*.h | tr '\n' ' ' | grep -oP '(?<!define )PDV_API [^(;]*?\K\w+(?=\()' | sort >declared
-  nm -D --defined-only "$prefix/lib/libpardev.so" | awk '{ print $3 }' | sort >exported
+  nm -D --defined-only "$libdir/libpardev.so" | awk '$2 != "A" { print $3 }' >versioned
+  equal "$(sed '/@@PARDEV_[0-9.]*$/d' versioned)" ''
+  cut -d@ -f1 versioned | sort >exported
   contains declared pdv_context_create
   diff declared exported
   equal "$(sed '/^pdv_/d' exported)" ''
@@ -48,17 +54,90 @@ test_the_static_library_links() {
   only_builds
   local flags
   read -ra flags < <(pardev_flags --cflags --libs --static)
-  [[ $(readelf -SW "$prefix/lib/libpardev.a") != *.gnu.lto_* ]] || fail 'it holds bytecode'
-  compile "$root"/examples/{train_mlp.c,support/*.c} "${flags[@]/#-lpardev/-l:libpardev.a}" -lz -o static
+  [[ $(readelf -SW "$libdir/libpardev.a") != *.gnu.lto_* ]] || fail 'it holds bytecode'
+  compile -O0 "$examples"/{train_mlp.c,support/*.c} "${flags[@]/#-lpardev/-l:libpardev.a}" -lz -o static
   run 0 ./static --help
   [[ $(readelf -d static) != *libpardev* ]] || fail 'it needs the shared library'
 }
 
-test_the_example_builds_on_its_own() {
+test_the_installed_example_builds_and_trains() {
   only_builds
-  cp -r "$root"/examples/{train_mlp.c,support} .
-  compile_with_pardev train_mlp.c support/*.c -lz -o train
-  run 0 ./train --help
+  equal "$(pardev_flags --variable=examplesdir)" "$examples"
+  compile_with_pardev "$examples"/{train_mlp.c,support/*.c} -lz -o train
+  make_data 100
+  run 0 ./train --data "$data" --epochs 8 --batch 50 --json
+  holds '.[0] | .test_accuracy > 0.9 and .replicas_identical'
+}
+
+test_the_library_has_a_soname_and_nothing_names_the_checkout() {
+  equal "$(readlink "$libdir/libpardev.so")" libpardev.so.0
+  equal "$(readlink "$libdir/libpardev.so.0")" "libpardev.so.$(pardev_flags --modversion)"
+  find "$prefix" -type f \( -name '*.so*' -o -name pardev \) -exec readelf -d {} + >dynamic
+  contains dynamic 'soname: [libpardev.so.0]'
+  run 1 grep -E '\((NEEDED|RPATH|RUNPATH)\).*(\[|[^ ]:)(/|build/)' dynamic
+  equal "$(find "$prefix" -xtype l -o -lname '/*' -o ! -perm -o=r)" ''
+  run 1 grep -E -r '@[A-Z_]+@' "$libdir"/{pkgconfig,cmake} "$prefix/share/man"
+  cmp "$root/LICENSE" "$prefix/share/doc/pardev/LICENSE"
+}
+
+test_a_cpp_project_finds_it_with_cmake() {
+  only_builds
+  cat >CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.19)
+project(user CXX)
+foreach(other 99 $(pardev_flags --modversion).1 0...<$(pardev_flags --modversion))
+  find_package(pardev \${other} QUIET)
+  if(pardev_FOUND)
+    message(FATAL_ERROR "it passes for version \${other}")
+  endif()
+endforeach()
+find_package(pardev $(pardev_flags --modversion) EXACT REQUIRED)
+find_package(pardev 0.1 REQUIRED)
+add_executable(shared main.cpp)
+target_link_libraries(shared pardev::pardev)
+add_executable(static main.cpp)
+target_link_libraries(static pardev::pardev_static)
+END
+  cat >main.cpp <<'END'
+#include <pardev/pardev.h>
+int main() {
+  pdv_context *context = nullptr;
+  return pdv_context_create(nullptr, &context) || pdv_context_close(context);
+}
+END
+  run 0 cmake -G Ninja -B made -DCMAKE_PREFIX_PATH="$libdir/cmake"
+  run 0 cmake --build made
+  run 0 made/shared
+  run 0 made/static
+  run 0 ldd made/shared
+  contains out "=> $libdir/libpardev.so.0"
+}
+
+test_the_installed_simulator_runs_the_librarys_kernels_and_a_users() {
+  only_builds
+  [[ $(configured cuda_choice) == with_cuda ]] || skip 'this build has no CUDA back end'
+  local launch=$prefix/bin/pardev-with-simulated-gpus
+  run 0 "$launch" 2 "$prefix/bin/pardev" check --devices 'gpu:*' --case core/matmul
+  run 0 "$launch" 1 printenv LD_LIBRARY_PATH
+  contains out "$libdir/pardev/simulator"
+  refused 1 "no kernel is named 'one_hot'" "$launch" 1 own_kernel
+  run 0 "$launch" --kernels="$examples/own_kernel.cu" 2 own_kernel
+  CUDA_HOME=$PWD refused 2 'set CUDA_HOME' "$launch" --kernels="$examples/own_kernel.cu" 1 true
+  refused 2 'in a checkout' "$launch" --build="$build" 1 true
+}
+
+test_the_manual_page_has_the_commands_and_flags_of_the_help() {
+  only_builds
+  local page=$prefix/share/man/man1/pardev.1 command
+  run 0 groff -man -ww -z "$page"
+  equal "$(cat err)" ''
+  for command in $(pardev --help | awk '/^  [a-z]/ { print $1 }'); do
+    pardev "$command" --help | awk 'sub(/^Usage: /, "") { print } /^  --/ { print $1 }'
+  done >help
+  sed 's/\\-/-/g' "$page" | awk 'sub(/^\.SS /, "") { print } is_tag && $2 ~ /^--/ { print $2 }
+                                 { is_tag = /^\.T[PQ]/ }' >manual
+  contains help --json
+  diff help manual
 }
 
 # Each ```c block that has a main() becomes NAME.LINE.c.
@@ -112,30 +191,8 @@ test_a_static_program_takes_only_plugins_that_link_no_pardev() {
 test_the_opencl_plugin_builds_on_its_own() {
   only_builds
   [[ $(configured opencl_choice) == with_opencl ]] || skip 'configure found no OpenCL'
-  cp "$root"/examples/opencl/*.[ch] .
-  compile_with_pardev -D_GNU_SOURCE -shared -fPIC ./*.c -lOpenCL -Wl,--no-undefined -o opencl.so
-}
-
-test_configure_names_what_is_wrong() {
-  only_builds
-  refused 1 --turbo "$root/configure" --turbo
-  refused 1 --sanitize=everything "$root/configure" --sanitize=everything
-  refused 1 no-such-compiler "$root/configure" CC=no-such-compiler
-  mkdir broken
-  echo '#error' >broken/hwloc.h
-  refused 1 libhwloc-dev "$root/configure" CFLAGS=-Ibroken
-  [[ ! -e build/config.ninja ]] || fail 'a failed configure left a configuration'
-}
-
-test_paths_may_have_spaces() {
-  only_builds
-  mkdir 'a checkout' 'a build'
-  cp -r "$root"/{configure,build.ninja,include,src,tools,examples,tests} 'a checkout'
-  cd 'a build' || exit
-  run 0 '../a checkout/configure' --prefix='/opt/a prefix'
-  run 0 ninja build/obj/src/base.list build/obj/tools/pardev/main.o
-  run 0 ninja build/obj/src/base.list build/obj/tools/pardev/main.o
-  contains out 'no work to do'
+  compile_with_pardev -D_GNU_SOURCE -shared -fPIC "$examples"/opencl/*.c -lOpenCL -Wl,--no-undefined
+  cmp "$(pardev_flags --variable=plugindir)/pardev-opencl.so" "$build/lib/pardev-opencl.so"
 }
 
 run_tests
