@@ -1,0 +1,52 @@
+# The Python package as pip installs it: an sdist, a wheel from that, and a new environment.
+# shellcheck shell=bash
+source "${0%/*}/harness.sh"
+
+version=$(pardev --version | cut -d' ' -f2)
+sdist=pardev-$version.tar.gz
+
+# Sets $python, and leaves the sdist in the current folder.
+make_sdist() {
+  skip_if_sanitized 'it is about building, and the plain build runs it'
+  [[ $(configured python_choice) == with_python ]] || skip 'configure found no Python'
+  python=$(source "$root/tools/common.sh" && test_python) || skip 'the Python packages cannot be installed'
+  run 0 env -C "$root" "$python" -B -m hatchling build --target sdist --directory "$PWD"
+}
+
+# pip_wheel HEADER...: builds the sdist, quickly, on a machine where those headers are broken.
+pip_wheel() {
+  mkdir broken
+  for header; do echo '#error' >"broken/$header"; done
+  CC=$(configured cc) CFLAGS="-O0 -fno-lto -I$PWD/broken" PARDEV_CONFIGURE=--without-cuda \
+    "$python" -m pip wheel --no-build-isolation --no-index --no-cache-dir "$sdist"
+}
+
+test_a_wheel_from_the_sdist_needs_only_the_librarys_packages_and_runs() {
+  make_sdist
+  run 0 pip_wheel jansson.h zlib.h cmocka.h
+  "$python" -m venv --without-pip 'an environment'
+  local fresh='an environment/bin/python' package
+  run 0 "$python" -m pip --python "$fresh" install --no-index --no-compile \
+    "pardev-$version-cp311-abi3-linux_$(uname -m).whl"
+  run 0 "$fresh" -I - <<'END_OF_PYTHON'
+from importlib import metadata
+import pardev
+print(pardev.__version__, metadata.version("pardev"))
+print(*(plugin.value for plugin in metadata.entry_points(group="pytest11")))
+END_OF_PYTHON
+  equal "$(cat out)" "$version $version"$'\npardev.testing'
+
+  package=$(echo "$PWD/an environment"/lib/python3*/site-packages/pardev)
+  [[ -e $package/py.typed && -e $package/_native.pyi ]]
+  run 0 ldd "$package/_native.abi3.so"
+  contains out "=> $package/libpardev.so.0"
+  [[ $(readelf -SW "$package"/*.so*) != *.debug_info* ]] || fail 'it has debugging information'
+}
+
+test_a_missing_package_is_named() {
+  make_sdist
+  refused 1 'pardev cannot be built: configure: missing libraries' pip_wheel blis.h
+  contains err 'packages: libblis-serial-dev;'
+}
+
+run_tests
