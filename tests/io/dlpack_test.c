@@ -296,6 +296,15 @@ TEST(an_export_outlives_its_context_and_any_thread_deletes_it) {
   assert_int_equal(producer.deletions, 1);
 }
 
+TEST(a_removed_devices_tensor_can_be_exported_but_the_device_takes_no_import) {
+  pdv_scope *host = open_cpus(2);
+  pdv_scope *s = scope_on(cpu(1));
+  pdv_tensor *x = floats(s, "3");
+  EXPECT_OK(pdv_device_remove(cpu(1)));
+  EXPECT_TENSOR(import(host, export_of(host, x, NULL)), "3");
+  expect_refusal(s, offer(counting, 0, NULL, NULL), NULL, PDV_FAILED_PRECONDITION, "removed");
+}
+
 TEST(wrapped_tensors_and_other_back_ends_are_exported_on_the_host) {
   open_cpus(1);
   pdv_device *devices[] = {logger_over(cpu(0)), add_box()->device, add_mock("MOCK")->device};
