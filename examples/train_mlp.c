@@ -16,12 +16,15 @@
 #include "support/devices.h"
 #include "support/fingerprint.h"
 #include "support/flags.h"
+#include "support/interrupt.h"
 #include "support/mlp.h"
+#include "support/mlp_checkpoint.h"
 #include "support/progress.h"
 
 enum { MODE_EAGER, MODE_ASYNC, MODE_RUN, MODE_FUNCTION };
 enum { PIXELS, LABELS, LEARNING_RATE, STEP, STEP_INPUTS };
-enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, TEST_BATCH = 500, WARM_UP_STEPS = 3 };
+enum { NOT_GIVEN = -1, DEFAULT_EPOCHS = 12, DEFAULT_BATCH = 128 };
+enum { TEST_BATCH = 500, WARM_UP_STEPS = 3 };
 
 #define FIRST_LEARNING_RATE 1.5e-3
 #define LAST_LEARNING_RATE 1e-5
@@ -30,6 +33,8 @@ typedef struct options {
   const char *devices;
   const char *data;
   const char *trace;
+  const char *save;
+  const char *resume;
   int64_t cpus;
   flag_values plugins;
   int64_t epochs;
@@ -49,7 +54,8 @@ typedef struct trainer {
 
   device_costs warm_costs; /* of the steps after the first few */
 
-  int64_t step;                    /* counts from 1 */
+  position at;                     /* its step counts from 1 */
+  int64_t first_step;              /* where this run began */
   pdv_tensor *inputs[STEP_INPUTS]; /* of the step in hand, on the host */
 } trainer;
 
@@ -127,27 +133,46 @@ static double learning_rate_at(int64_t step, int64_t decay_steps) {
 }
 
 static void train(trainer *t, dataset *set, const options *o) {
-  int64_t epoch_steps = dataset_batch_count(set, o->batch);
-  int64_t decay_steps = epoch_steps * (o->epochs == NOT_GIVEN ? DEFAULT_EPOCHS : o->epochs);
+  position *at = &t->at;
+  int64_t epoch_steps = dataset_batch_count(set, at->batch);
+  int64_t decay_steps = epoch_steps * (at->epochs ? at->epochs : DEFAULT_EPOCHS);
   int64_t steps = o->steps == NOT_GIVEN ? decay_steps : o->steps;
-  if (o->epochs != NOT_GIVEN && steps > decay_steps) steps = decay_steps;
+  if (at->epochs && steps > decay_steps) steps = decay_steps;
 
   progress bar = progress_start(steps, epoch_steps);
-  for (int64_t done = 0; done < steps; done++) {
-    if (done % epoch_steps == 0) dataset_shuffle(set, (uint64_t)o->seed, done / epoch_steps);
+  for (int64_t done = at->step; done < steps && !interrupt_is_pending(); done = at->step) {
+    if (done % epoch_steps == 0 || done == t->first_step)
+      dataset_shuffle(set, (uint64_t)at->seed, done / epoch_steps);
     pdv_scope *host = pdv_scope_open(t->host);
-    examples batch = dataset_batch(host, set, o->batch, done % epoch_steps);
-    t->step = done + 1;
+    examples batch = dataset_batch(host, set, at->batch, done % epoch_steps);
+    at->step++;
     t->inputs[PIXELS] = batch.pixels;
     t->inputs[LABELS] = batch.labels;
     t->inputs[LEARNING_RATE] = pdv_scalar(host, PDV_FLOAT32, learning_rate_at(done, decay_steps));
-    t->inputs[STEP] = pdv_scalar(host, PDV_INT64, (double)t->step);
+    t->inputs[STEP] = pdv_scalar(host, PDV_INT64, (double)at->step);
     device_costs before = costs_so_far(t->parallel);
     run_step(t, o->mode);
-    if (t->step > WARM_UP_STEPS) add_costs_since(t->parallel, before, &t->warm_costs);
+    if (done - t->first_step >= WARM_UP_STEPS) add_costs_since(t->parallel, before, &t->warm_costs);
     check(pdv_scope_close(host));
-    if (progress_is_due(&bar, t->step)) progress_show(&bar, t->step, last_loss(t));
+    if (progress_is_due(&bar, at->step)) progress_show(&bar, at->step, last_loss(t));
   }
+}
+
+static void require_as_saved(const options *o, const char *what, int64_t given, int64_t saved) {
+  if (given != NOT_GIVEN && given != saved)
+    errx(EXIT_FAILURE, "%s was saved with %s %" PRId64 ", not %" PRId64, o->resume, what, saved,
+         given);
+}
+
+/* The replicas may be other ones, and more or fewer, than those that saved it. */
+static void resume(trainer *t, pdv_scope *s, const options *o) {
+  position saved = mlp_restore(s, o->resume, &t->model, t->loss);
+  require_as_saved(o, "--seed", o->seed, saved.seed);
+  require_as_saved(o, "--batch", o->batch, saved.batch);
+  require_as_saved(o, "a training set of size", t->at.rows, saved.rows);
+  if (o->epochs != NOT_GIVEN) saved.epochs = o->epochs;
+  t->at = saved;
+  t->first_step = saved.step;
 }
 
 static double accuracy_on(const trainer *t, const dataset *set) {
@@ -169,7 +194,8 @@ static void report(const trainer *t, const dataset *test_set, double seconds, bo
   int replicas = pdv_device_replica_count(t->parallel);
   double loss = last_loss(t);
   double accuracy = accuracy_on(t, test_set);
-  double step_us = t->step > 0 ? seconds * 1e6 / (double)t->step : 0;
+  int64_t steps_made = t->at.step - t->first_step;
+  double step_us = steps_made > 0 ? seconds * 1e6 / (double)steps_made : 0;
   fingerprint weights = fingerprint_of(t->parallel, t->model.parameters, MLP_PARAMETERS);
 
   if (json) {
@@ -178,13 +204,13 @@ static void report(const trainer *t, const dataset *test_set, double seconds, bo
     printf("{\"replicas\": %d, \"steps\": %" PRId64 ", \"loss\": %s, \"test_accuracy\": %.6g, "
            "\"step_us\": %.1f, \"weights_hash\": \"%016" PRIx64 "\", \"replicas_identical\": %s, "
            "\"warm_allocations\": %" PRId64 ", \"warm_host_waits\": %" PRId64 "}\n",
-           replicas, t->step, loss_text, accuracy, step_us, weights.hash,
+           replicas, t->at.step, loss_text, accuracy, step_us, weights.hash,
            weights.replicas_identical ? "true" : "false", t->warm_costs.allocations,
            t->warm_costs.host_waits);
   } else {
     printf("replicas       %d, %s\n", replicas,
            weights.replicas_identical ? "with identical weights" : "whose weights DIFFER");
-    printf("steps          %" PRId64 ", of %.1f us each\n", t->step, step_us);
+    printf("steps          %" PRId64 ", of %.1f us each\n", t->at.step, step_us);
     printf("loss           %.9g\n", loss);
     printf("test accuracy  %.2f%%\n", 100 * accuracy);
     printf("weights hash   %016" PRIx64 "\n", weights.hash);
@@ -205,7 +231,8 @@ static options parse_options(int argc, char **argv) {
   options o = {.data = DATASET_FOLDER,
                .epochs = NOT_GIVEN,
                .steps = NOT_GIVEN,
-               .batch = 128,
+               .batch = NOT_GIVEN,
+               .seed = NOT_GIVEN,
                .mode = MODE_FUNCTION};
   const flag flags[] = {
       {"--devices", "LIST", "the replicas, as CPU:0,CPU:1 (default: all CPUs, two at least)",
@@ -224,6 +251,8 @@ static options parse_options(int argc, char **argv) {
        .max = INT64_MAX},
       {"--data", "DIR", "the four IDX files (default " DATASET_FOLDER ")", .text = &o.data},
       {"--trace", "FILE", "write a trace of the training, for Perfetto", .text = &o.trace},
+      {"--save", "FILE", "write a checkpoint at the end, or on Ctrl-C", .text = &o.save},
+      {"--resume", "FILE", "go on from a checkpoint", .text = &o.resume},
       {"--json", NULL, "print the result as one line of JSON", .on = &o.json},
       {0},
   };
@@ -233,7 +262,8 @@ static options parse_options(int argc, char **argv) {
 
 int main(int argc, char **argv) {
   options o = parse_options(argc, argv);
-  if (o.trace) check(pdv_trace_check_path(o.trace));
+  if (o.trace) check(pdv_file_check_writable(o.trace));
+  if (o.save) check(pdv_file_check_writable(o.save));
   trainer t = {0};
 
   /* The context owns the devices and their threads. The parallel device stands for several. */
@@ -250,10 +280,16 @@ int main(int argc, char **argv) {
   dataset train_set = dataset_load(s, o.data, "train");
   dataset test_set = dataset_load(s, o.data, "t10k");
   pdv_scope_set_device(s, t.parallel);
-  t.model = mlp_create(s, (uint64_t)o.seed);
+  t.at = (position){.seed = o.seed == NOT_GIVEN ? 0 : o.seed,
+                    .batch = o.batch == NOT_GIVEN ? DEFAULT_BATCH : o.batch,
+                    .rows = train_set.all.count,
+                    .epochs = o.epochs == NOT_GIVEN ? 0 : o.epochs};
+  t.model = mlp_create(s, (uint64_t)t.at.seed);
   t.loss = pdv_variable(s, pdv_scalar(s, PDV_FLOAT32, NAN));
   check(pdv_scope_error(s));
+  if (o.resume) resume(&t, s, &o);
   if (o.mode == MODE_FUNCTION) record_step(context, &t);
+  if (o.save) interrupt_defer();
 
   pdv_trace *trace = NULL;
   if (o.trace) check(pdv_trace_start(context, NULL, &trace));
@@ -261,7 +297,11 @@ int main(int argc, char **argv) {
   train(&t, &train_set, &o);
   last_loss(&t); /* which waits for the GPUs */
   pdv_trace_stop(trace);
-  report(&t, &test_set, clock_seconds() - start, o.json);
+  double seconds = clock_seconds() - start;
+  if (o.save) mlp_save(s, o.save, &t.model, t.loss, t.at);
+  if (interrupt_is_pending())
+    warnx("interrupted; step %" PRId64 " is saved in %s", t.at.step, o.save);
+  report(&t, &test_set, seconds, o.json);
   if (trace) report_trace(trace, o.trace);
 
   pdv_trace_free(trace);
@@ -270,5 +310,6 @@ int main(int argc, char **argv) {
   check(pdv_scope_close(s));
   if (t.executor) check(pdv_executor_close(t.executor));
   check(pdv_context_close(context));
+  interrupt_obey();
   return EXIT_SUCCESS;
 }

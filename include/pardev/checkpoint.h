@@ -1,4 +1,4 @@
-/* Checkpoints: variables in an ordinary safetensors file. docs/files.md has the format.
+/* Checkpoints: variables in an ordinary safetensors file. docs/checkpoints.md has the format.
  *
  * Both calls block, under the scope's deadline and cancellation. In an async scope they first wait
  * for the executor, and return its error if it has one. The scope must not be a replica's, nor be

@@ -79,6 +79,10 @@ PDV_API PDV_MUST_USE pdv_error *pdv_save_safetensors(const char *path, const cha
 PDV_API PDV_MUST_USE pdv_error *pdv_save_npy(const char *path, pdv_tensor *tensor,
                                              const pdv_save_options *options);
 
+/* Fails as a save or pdv_trace_write would at its start, and changes no file: for use before a long
+ * run. */
+PDV_API PDV_MUST_USE pdv_error *pdv_file_check_writable(const char *path);
+
 PDV_END_DECLS
 
 #endif

@@ -65,9 +65,6 @@ PDV_API void pdv_trace_stop(pdv_trace *trace);
 /* Stops it if need be. */
 PDV_API void pdv_trace_free(pdv_trace *trace);
 
-/* Fails as pdv_trace_write would at its start, and changes no file: for use before a long run. */
-PDV_API PDV_MUST_USE pdv_error *pdv_trace_check_path(const char *path);
-
 /* The rest are FAILED_PRECONDITION until the trace has stopped, and never change it. */
 
 typedef struct pdv_trace_info {

@@ -126,6 +126,14 @@ pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *devic
   return located;
 }
 
+pdv_error *pdvi_error_prefix(pdv_error *error, const char *prefix) {
+  pdv_error *longer =
+      pdvi_error_located(error->code, error->replica, "%s: %s", prefix, error->message);
+  if (longer->is_static) return error;
+  pdv_error_release(error);
+  return longer;
+}
+
 pdv_error *pdvi_error_prefer(pdv_error *held, pdv_error *other) {
   if (!held || !other) return held ? held : other;
   bool held_is_real = held->code != PDV_CANCELLED;

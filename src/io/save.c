@@ -141,3 +141,9 @@ pdv_error *pdv_save_npy(const char *path, pdv_tensor *tensor, const pdv_save_opt
   if (!error) error = save_npy(path, tensor, &chosen);
   return error ? pdvi_error_locate(error, pdvi_quote(path).text, NULL, -1) : NULL;
 }
+
+pdv_error *pdv_file_check_writable(const char *path) {
+  if (!path) return pdvi_null_argument(__func__, "path");
+  pdv_error *error = write_error(pdvi_output_try(path));
+  return error ? pdvi_error_prefix(error, pdvi_quote(path).text) : NULL;
+}

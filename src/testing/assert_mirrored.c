@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "collective/blocking.h"
+#include "io/vote.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/scope.h"
 #include "runtime/transfer.h"
 #include "testing/digest.h"
-#include "testing/vote.h"
 
 enum { CHUNK_BYTES = 1 << 20 };
 
@@ -105,7 +105,7 @@ static pdv_error *find_difference(checker *self, const pdv_tensor *tensor, const
   if (!pdvi_arrays_are_alike(&odd->type, &usual->type)) return NULL;
   int replica = self->member.place.replica;
   bool shows = replica == odd->replica || replica == usual->replica;
-  size_t total = pdvi_array_bytes(&odd->type);
+  size_t total = pdvi_bytes_of(&odd->type);
   size_t size = pdv_dtype_size(odd->type.dtype);
   char *both = pdvi_allocate((size_t)2 * CHUNK_BYTES);
   pdv_error *error = both ? NULL : pdvi_out_of_memory();

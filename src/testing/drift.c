@@ -8,10 +8,10 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "io/vote.h"
 #include "runtime/tensor.h"
 #include "testing/digest.h"
 #include "testing/recording.h"
-#include "testing/vote.h"
 
 /* The first result in which they differ, or NULL. */
 static const pdvi_kept_result *compare_results(const pdvi_noted_op *a, const pdvi_noted_op *b,

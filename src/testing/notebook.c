@@ -43,7 +43,7 @@ static page *page_of(pdvi_notebook *notebook, const pdvi_site *site, int replica
 
 pdv_error *pdvi_notebook_write(pdvi_notebook *notebook, const pdvi_site *site,
                                const pdvi_value *value) {
-  size_t bytes = pdvi_array_bytes(&value->array);
+  size_t bytes = pdvi_bytes_of(&value->array);
   page *own = page_of(notebook, site, value->replica);
   note *copy = own ? pdvi_allocate(sizeof *copy + bytes) : NULL;
   if (!copy) return pdvi_out_of_memory();

@@ -2,7 +2,7 @@
 #ifndef PDVI_TESTING_NOTEBOOK_H
 #define PDVI_TESTING_NOTEBOOK_H
 
-#include "testing/values.h"
+#include "io/values.h"
 
 typedef struct pdvi_site {
   const char *what;

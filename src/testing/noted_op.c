@@ -24,7 +24,7 @@ static uint64_t digest_values(const pdvi_values *values) {
   uint64_t hash = 0;
   for (int i = 0; i < values->count; i++) {
     const pdv_array *array = &values->each[i].array;
-    hash = pdvi_digest_bytes(pdvi_digest_type(hash, array), array->data, pdvi_array_bytes(array));
+    hash = pdvi_digest_bytes(pdvi_digest_type(hash, array), array->data, pdvi_bytes_of(array));
   }
   return hash;
 }
@@ -85,7 +85,7 @@ static pdv_error *keep_results(pdv_call *call, pdvi_noted_op *op) {
     error = pdvi_result_read(call, i, &result->values);
     if (error) break;
     op->digests.results = pdvi_digest_word(op->digests.results, digest_values(&result->values));
-    op->bytes += sizeof(pdvi_value) + pdvi_array_bytes(&result->values.each[0].array);
+    op->bytes += sizeof(pdvi_value) + pdvi_bytes_of(&result->values.each[0].array);
   }
   return error;
 }

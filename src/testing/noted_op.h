@@ -4,7 +4,7 @@
 
 #include <pardev/test_devices.h>
 
-#include "testing/values.h"
+#include "io/values.h"
 
 typedef struct pdvi_kept_result {
   pdvi_values values;   /* one */

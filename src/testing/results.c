@@ -54,7 +54,7 @@ static pdv_error *place_on_device(pdv_call *call, const pdv_array *value, pdv_te
   if (!(*out_tensor = tensor)) return pdvi_out_of_memory();
   pdv_error *error = pdvi_tensor_set_shape(tensor, value->rank, value->dims);
   if (!error) error = pdvi_tensor_allocate(call->executor, tensor);
-  if (!error) error = pdvi_upload(call->executor, tensor, 0, value->data, pdvi_array_bytes(value));
+  if (!error) error = pdvi_upload(call->executor, tensor, 0, value->data, pdvi_bytes_of(value));
   pdvi_tensor_settle(tensor, NULL);
   return error;
 }

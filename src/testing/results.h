@@ -3,7 +3,7 @@
 #ifndef PDVI_TESTING_RESULTS_H
 #define PDVI_TESTING_RESULTS_H
 
-#include "testing/values.h"
+#include "io/values.h"
 
 int pdvi_result_count(const pdv_call *call);
 

@@ -145,10 +145,6 @@ static pdv_error *error_of(int failure, const char *path) {
                        strerror_r(failure, reason, sizeof reason));
 }
 
-pdv_error *pdv_trace_check_path(const char *path) {
-  return path ? error_of(pdvi_output_try(path), path) : pdvi_null_argument(__func__, "path");
-}
-
 pdv_error *pdv_trace_write(const pdv_trace *trace, const char *path) {
   pdv_error *error = pdvi_trace_check_stopped(__func__, trace, path, "path");
   if (error) return error;

@@ -111,11 +111,11 @@ TEST(a_path_that_cannot_be_written_is_named_and_loses_nothing) {
 
 TEST(a_path_can_be_checked_without_touching_it) {
   json_t *old = json_of(stopped_trace(1));
-  EXPECT_OK(pdv_trace_check_path(path_of("trace.json")));
-  EXPECT_OK(pdv_trace_check_path(path_of("new.json")));
-  EXPECT_ERROR(pdv_trace_check_path(path_of("missing/a")), PDV_NOT_FOUND, "missing/a");
-  EXPECT_ERROR(pdv_trace_check_path("/dev/full"), PDV_RESOURCE_EXHAUSTED, "/dev/full");
-  EXPECT_ERROR(pdv_trace_check_path(NULL), PDV_INVALID_ARGUMENT, "path is NULL");
+  EXPECT_OK(pdv_file_check_writable(path_of("trace.json")));
+  EXPECT_OK(pdv_file_check_writable(path_of("new.json")));
+  EXPECT_ERROR(pdv_file_check_writable(path_of("missing/a")), PDV_NOT_FOUND, "missing/a");
+  EXPECT_ERROR(pdv_file_check_writable("/dev/full"), PDV_RESOURCE_EXHAUSTED, "/dev/full");
+  EXPECT_ERROR(pdv_file_check_writable(NULL), PDV_INVALID_ARGUMENT, "path is NULL");
   assert_true(json_equal(read_trace(path_of("trace.json")), old));
   assert_int_equal(files_in_folder(), 1);
 }

@@ -1,4 +1,4 @@
-#include "testing/vote.h"
+#include "io/vote.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 /* Which of several replicas is the odd one, and how to say what it has. */
-#ifndef PDVI_TESTING_VOTE_H
-#define PDVI_TESTING_VOTE_H
+#ifndef PDVI_IO_VOTE_H
+#define PDVI_IO_VOTE_H
 
-#include "testing/values.h"
+#include "io/values.h"
 
 typedef struct pdvi_vote {
   int usual;    /* the first with the commonest hash */

@@ -1,4 +1,4 @@
-#include "testing/values.h"
+#include "io/values.h"
 
 #include "support/box_device.h"
 #include "support/harness.h"

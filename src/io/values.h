@@ -1,6 +1,6 @@
 /* Host copies of any tensor's values, and where two of them differ. */
-#ifndef PDVI_TESTING_VALUES_H
-#define PDVI_TESTING_VALUES_H
+#ifndef PDVI_IO_VALUES_H
+#define PDVI_IO_VALUES_H
 
 #include <pardev/kernel.h>
 
@@ -21,7 +21,7 @@ typedef struct pdvi_values {
 pdv_error *pdvi_values_read(pdv_scope *scope, pdv_tensor *tensor, pdvi_values *out_values);
 void pdvi_values_free(pdvi_values *values);
 
-static inline size_t pdvi_array_bytes(const pdv_array *array) {
+static inline size_t pdvi_bytes_of(const pdv_array *array) {
   return (size_t)array->count * pdv_dtype_size(array->dtype);
 }
 

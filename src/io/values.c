@@ -1,4 +1,4 @@
-#include "testing/values.h"
+#include "io/values.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -78,7 +78,7 @@ bool pdvi_arrays_are_alike(const pdv_array *a, const pdv_array *b) {
 }
 
 int64_t pdvi_first_other_bits(const pdv_array *a, const pdv_array *b) {
-  size_t bytes = pdvi_array_bytes(a);
+  size_t bytes = pdvi_bytes_of(a);
   if (!bytes || memcmp(a->data, b->data, bytes) == 0) return -1;
   size_t at = 0;
   while (((const char *)a->data)[at] == ((const char *)b->data)[at]) at++;

@@ -1,0 +1,72 @@
+#include "io/checkpoint.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include <pardev/executor.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/scope.h"
+#include "runtime/tensor.h"
+
+/* So that the entries of all replicas can be counted in an int. */
+enum { MOST_VARIABLES = 1 << 20 };
+
+static const char *bad_lists(const pdv_checkpoint *checkpoint) {
+  if (checkpoint->count < 0 || checkpoint->count > MOST_VARIABLES)
+    return "count is outside 0 to 1,048,576";
+  if (checkpoint->count && (!checkpoint->names || !checkpoint->variables))
+    return "names or variables is NULL";
+  for (int i = 0; i < checkpoint->count; i++)
+    if (!checkpoint->names[i]) return "a name is NULL";
+  return NULL;
+}
+
+static pdv_error *await_variable(pdv_scope *scope, pdv_tensor *variable) {
+  pdv_error *error = pdvi_scope_resolve(scope, variable, "it", &variable);
+  return error ? error : pdv_tensor_wait(variable, scope);
+}
+
+pdv_error *pdvi_checkpoint_begin(pdv_scope *scope, const pdv_checkpoint *given,
+                                 pdv_checkpoint *out_checkpoint) {
+  pdv_error *error = pdvi_read_sized("checkpoint", given, out_checkpoint, sizeof *out_checkpoint);
+  if (!error) error = pdvi_scope_check(scope);
+  if (error) return error;
+  const char *problem = given ? bad_lists(out_checkpoint) : "checkpoint is NULL";
+  if (problem) return pdv_error_new(PDV_INVALID_ARGUMENT, "%s", problem);
+  if (scope->within || scope->recorder)
+    return pdv_error_new(PDV_FAILED_PRECONDITION,
+                         "a checkpoint needs a scope that is no replica's, and records nothing");
+  if (scope->executor) error = pdv_executor_wait(scope->executor, scope);
+  for (int i = 0; !error && i < out_checkpoint->count; i++)
+    error =
+        pdvi_about(out_checkpoint->names[i], await_variable(scope, out_checkpoint->variables[i]));
+  return error;
+}
+
+int pdvi_checkpoint_entry_count(const pdv_checkpoint *checkpoint) {
+  int count = 0;
+  for (int i = 0; i < checkpoint->count; i++)
+    count +=
+        pdvi_is_per_replica(checkpoint, i) ? checkpoint->variables[i]->device->replica_count : 1;
+  return count;
+}
+
+char *pdvi_replica_entry_name(const char *name, int replica) {
+  size_t bytes = strlen(name) + sizeof "@-2147483648";
+  char *entry = pdvi_allocate(bytes);
+  if (entry) (void)snprintf(entry, bytes, "%s@%d", name, replica);
+  return entry;
+}
+
+pdv_tensor *pdvi_leaf_of(pdv_tensor *tensor, int replica) {
+  for (pdv_tensor **part; (part = pdvi_tensor_parts(tensor)); tensor = *part)
+    for (; replica >= (*part)->device->replica_count; part++)
+      replica -= (*part)->device->replica_count;
+  return tensor;
+}
+
+pdv_error *pdvi_about(const char *name, pdv_error *error) {
+  return error ? pdvi_error_prefix(error, pdvi_quote(name).text) : NULL;
+}

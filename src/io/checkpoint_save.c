@@ -1,0 +1,139 @@
+/* Saving a checkpoint: a snapshot of each variable, a check that its replicas agree, and one file.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include <pardev/variable.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "io/checkpoint.h"
+#include "io/vote.h"
+#include "runtime/scope.h"
+#include "runtime/tensor.h"
+
+typedef struct contents {
+  pdv_scope *scope; /* sync; it holds the snapshots */
+  const char **names;
+  pdv_tensor **tensors;
+  int count;
+  const char **keys;
+  const char **values;
+} contents;
+
+static pdv_error *compare_with_first(pdv_scope *scope, pdv_tensor *snapshot, int replica,
+                                     const pdv_array *first) {
+  pdvi_values other;
+  pdvi_difference difference;
+  pdv_error *error = pdvi_values_read(scope, pdvi_leaf_of(snapshot, replica), &other);
+  if (!error && pdvi_difference_of(&other.each->array, first, &difference)) {
+    char here[32];
+    (void)snprintf(here, sizeof here, "on replica %d", replica);
+    error = pdv_error_new(PDV_DATA_LOSS, "its replicas differ: %s",
+                          pdvi_tell_difference(&difference, here, "on replica 0").text);
+  }
+  pdvi_values_free(&other);
+  return error ? error : pdv_scope_poll(scope);
+}
+
+/* One replica at a time, so that the host holds two copies and not one for each. */
+static pdv_error *check_agreement(pdv_scope *scope, pdv_tensor *snapshot) {
+  int replicas = snapshot->device->replica_count;
+  if (replicas == 1) return NULL;
+  pdvi_values first;
+  pdv_error *error = pdvi_values_read(scope, pdvi_leaf_of(snapshot, 0), &first);
+  for (int replica = 1; !error && replica < replicas; replica++)
+    error = compare_with_first(scope, snapshot, replica, &first.each->array);
+  pdvi_values_free(&first);
+  return error;
+}
+
+/* Takes `name`, which is NULL after a lack of memory. */
+static pdv_error *add_entry(contents *file, const char *name, pdv_tensor *tensor) {
+  if (!name) return pdvi_out_of_memory();
+  file->names[file->count] = name;
+  file->tensors[file->count++] = tensor;
+  return NULL;
+}
+
+static pdv_error *add_variable(contents *file, const char *name, pdv_tensor *variable,
+                               bool is_per_replica) {
+  pdv_scope_set_device(file->scope, variable->device);
+  pdv_tensor *snapshot = variable->is_variable ? pdv_read(file->scope, variable) : variable;
+  pdv_error *error = pdv_error_retain(pdv_scope_error(file->scope));
+  if (!error && !is_per_replica) {
+    error = check_agreement(file->scope, snapshot);
+    return error ? error : add_entry(file, pdvi_copy_string(name), pdvi_leaf_of(snapshot, 0));
+  }
+  for (int replica = 0; !error && replica < snapshot->device->replica_count; replica++)
+    error =
+        add_entry(file, pdvi_replica_entry_name(name, replica), pdvi_leaf_of(snapshot, replica));
+  return error;
+}
+
+static pdv_error *check_keys(const pdv_checkpoint *checkpoint) {
+  int count = checkpoint->key_count;
+  if (count < 0 || count == INT32_MAX || (count && (!checkpoint->keys || !checkpoint->values)))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "key_count is negative, or keys or values is NULL");
+  for (int i = 0; i < count; i++) {
+    const char *key = checkpoint->keys[i];
+    if (key && strncmp(key, PDVI_RESERVED_KEYS, strlen(PDVI_RESERVED_KEYS)) == 0)
+      return pdv_error_new(PDV_INVALID_ARGUMENT, "the key %s is reserved", pdvi_quote(key).text);
+  }
+  return NULL;
+}
+
+static pdv_error *gather(contents *file, const pdv_checkpoint *checkpoint) {
+  size_t entries = (size_t)pdvi_checkpoint_entry_count(checkpoint) + 1;
+  size_t keys = (size_t)checkpoint->key_count + 1;
+  file->names = pdvi_allocate(entries * sizeof *file->names);
+  file->tensors = pdvi_allocate(entries * sizeof(pdv_tensor *));
+  file->keys = pdvi_allocate(keys * sizeof *file->keys);
+  file->values = pdvi_allocate(keys * sizeof *file->values);
+  if (!file->names || !file->tensors || !file->keys || !file->values) return pdvi_out_of_memory();
+  file->keys[0] = PDVI_VERSION_KEY;
+  file->values[0] = PDVI_CHECKPOINT_VERSION;
+  for (int i = 0; i < checkpoint->key_count; i++) {
+    file->keys[i + 1] = checkpoint->keys[i];
+    file->values[i + 1] = checkpoint->values[i];
+  }
+  pdv_error *error = NULL;
+  for (int i = 0; !error && i < checkpoint->count; i++) {
+    const char *name = checkpoint->names[i];
+    error = pdvi_about(name, add_variable(file, name, checkpoint->variables[i],
+                                          pdvi_is_per_replica(checkpoint, i)));
+  }
+  return error;
+}
+
+static void discard(contents *file) {
+  for (int i = 0; i < file->count; i++) pdvi_free(file->names[i]);
+  pdvi_free(file->names);
+  pdvi_free(file->tensors);
+  pdvi_free(file->keys);
+  pdvi_free(file->values);
+  if (file->scope) pdv_error_release(pdv_scope_close(file->scope));
+}
+
+pdv_error *pdv_checkpoint_save(pdv_scope *scope, const char *path,
+                               const pdv_checkpoint *checkpoint) {
+  if (!path) return pdvi_null_argument(__func__, "path");
+  pdv_checkpoint chosen;
+  contents file = {0};
+  pdv_error *error = pdvi_checkpoint_begin(scope, checkpoint, &chosen);
+  if (!error) error = check_keys(&chosen);
+  if (!error) {
+    file.scope = pdv_scope_nest(scope);
+    pdv_scope_set_executor(file.scope, NULL);
+    error = gather(&file, &chosen);
+  }
+  if (error) {
+    error = pdvi_about(path, error);
+  } else {
+    pdv_save_options options = {sizeof options, scope, file.keys, file.values,
+                                chosen.key_count + 1};
+    error = pdv_save_safetensors(path, file.names, file.tensors, file.count, &options);
+  }
+  discard(&file);
+  return error;
+}
