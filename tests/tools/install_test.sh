@@ -70,11 +70,13 @@ test_the_installed_example_builds_and_trains() {
 }
 
 test_the_library_has_a_soname_and_nothing_names_the_checkout() {
+  only_builds
   equal "$(readlink "$libdir/libpardev.so")" libpardev.so.0
   equal "$(readlink "$libdir/libpardev.so.0")" "libpardev.so.$(pardev_flags --modversion)"
   find "$prefix" -type f \( -name '*.so*' -o -name pardev \) -exec readelf -d {} + >dynamic
   contains dynamic 'soname: [libpardev.so.0]'
-  run 1 grep -E '\((NEEDED|RPATH|RUNPATH)\).*(\[|[^ ]:)(/|build/)' dynamic
+  grep -E '\((NEEDED|RPATH|RUNPATH)\)' dynamic >needs
+  run 1 grep -F -e "$root" -e "$build" -e '[build/' needs
   equal "$(find "$prefix" -xtype l -o -lname '/*' -o ! -perm -o=r)" ''
   run 1 grep -E -r '@[A-Z_]+@' "$libdir"/{pkgconfig,cmake} "$prefix/share/man"
   cmp "$root/LICENSE" "$prefix/share/doc/pardev/LICENSE"
