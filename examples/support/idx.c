@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include <zlib.h>
 
-enum { IDX_TYPE_UINT8 = 8 };
+enum { IDX_TYPE_UINT8 = 8, GZIP_BEST_RATIO = 1032 };
 
 /* Far beyond any real set, and small enough that a damaged header cannot overflow a size. */
 #define MAX_BYTES (INT64_C(1) << 31)
@@ -55,6 +56,12 @@ static pdv_error *read_header(gzFile in, int rank, idx_file *file, size_t *out_b
 }
 
 static pdv_error *read_data(gzFile in, size_t bytes, idx_file *file) {
+  /* A damaged header must not cost the memory that it claims. */
+  struct stat status;
+  if (stat(file->path, &status) == 0 && S_ISREG(status.st_mode) &&
+      bytes / (gzdirect(in) ? 1 : GZIP_BEST_RATIO) > (size_t)status.st_size) {
+    return read_error(in, file);
+  }
   /* Asking for a byte too many makes zlib read on to the end, and verify the checksum there. */
   file->data = malloc(bytes + 1);
   if (!file->data) return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "%s: no memory", file->path);
