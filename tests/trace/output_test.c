@@ -1,6 +1,4 @@
 /* The file and the summary. */
-#include <dirent.h>
-#include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -84,16 +82,6 @@ static pdv_trace *stopped_trace(int ops) {
   return trace;
 }
 
-static const char *path_of(const char *name) { return text_from("%s/%s", make_folder(), name); }
-
-static int files_in_folder(void) {
-  DIR *folder = opendir(make_folder());
-  int count = 0;
-  while (folder && readdir(folder)) count++;
-  if (folder) closedir(folder);
-  return count - 2;
-}
-
 TEST(a_path_that_cannot_be_written_is_named_and_loses_nothing) {
   pdv_trace *trace = stopped_trace(2000);
   const char *missing = path_of("missing/trace.json");
@@ -135,11 +123,9 @@ TEST(a_write_that_fails_halfway_leaves_the_old_file) {
   json_t *old = json_of(start_trace());
   struct rlimit limit;
   assert_int_equal(getrlimit(RLIMIT_FSIZE, &limit), 0);
-  void (*handler)(int) = signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, limit.rlim_max});
   pdv_error *error = pdv_trace_write(trace, path);
   setrlimit(RLIMIT_FSIZE, &limit);
-  (void)signal(SIGXFSZ, handler);
   EXPECT_ERROR(error, PDV_RESOURCE_EXHAUSTED, path, "too large");
   assert_true(json_equal(read_trace(path), old));
   assert_int_equal(files_in_folder(), 1);

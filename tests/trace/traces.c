@@ -1,6 +1,5 @@
 #include "trace/traces.h"
 
-#include <ftw.h>
 #include <unistd.h>
 
 /* All that the running test has made. */
@@ -8,17 +7,10 @@ static struct leftovers {
   json_t *values;
   pdv_trace *traces[8];
   int trace_count;
-  char folder[32];
 } left;
-
-static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,
-                        UNUSED struct FTW *place) {
-  return remove(path);
-}
 
 static void clear_up(UNUSED void *arg) {
   for (int i = 0; i < left.trace_count; i++) pdv_trace_free(left.traces[i]);
-  if (left.folder[0]) nftw(left.folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
   json_decref(left.values);
   left = (struct leftovers){0};
 }
@@ -30,26 +22,6 @@ static json_t *keep(json_t *value) {
   }
   json_array_append_new(left.values, value);
   return value;
-}
-
-const char *text_from(const char *format, ...) {
-  va_list args;
-  va_start(args, format);
-  char *text = NULL;
-  int length = vasprintf(&text, format, args);
-  va_end(args);
-  assert_true(length >= 0);
-  json_t *kept = keep(json_string_nocheck(text));
-  free(text);
-  return json_string_value(kept);
-}
-
-const char *make_folder(void) {
-  keep(json_null());
-  if (left.folder[0]) return left.folder;
-  (void)snprintf(left.folder, sizeof left.folder, "/tmp/pardev-trace-XXXXXX");
-  assert_non_null(mkdtemp(left.folder));
-  return left.folder;
 }
 
 pdv_trace *start_trace_within(size_t memory_bytes) {

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "graph/functions.h"
+#include "support/scratch.h"
 
 /* The teardown frees them. */
 pdv_trace *start_trace(void);
@@ -24,11 +25,5 @@ json_t *read_trace(const char *path);
 json_t *events_like(json_t *trace, const char *wanted);
 #define COUNT_LIKE(trace, wanted) ((int)json_array_size(events_like(trace, wanted)))
 #define EXPECT_EVENTS(trace, wanted, count) assert_int_equal(COUNT_LIKE(trace, wanted), count)
-
-/* A new, empty folder, which the teardown removes with its files. */
-const char *make_folder(void);
-
-/* Formats a text that lasts until the teardown. */
-const char *text_from(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #endif
