@@ -75,9 +75,9 @@ static pdv_error *describe(const char *name, pdv_tensor *tensor, pdv_scope *limi
     error = pdv_tensor_shape(plain, &out_saved->rank, out_saved->dims);
     pdv_tensor_release(plain);
   }
-  if (!error || !*name) return error;
-  pdv_error *named = pdv_error_new(pdv_error_code(error), "tensor %s: %s", pdvi_quote(name).text,
-                                   pdv_error_message(error));
+  if (!error) return NULL;
+  pdv_error *named = pdv_error_new(pdv_error_code(error), "tensor%s%s: %s", *name ? " " : "",
+                                   *name ? pdvi_quote(name).text : "", pdv_error_message(error));
   pdv_error_release(error);
   return named;
 }
