@@ -1,7 +1,7 @@
 /* Tensors in files: safetensors and NumPy's .npy. See docs/files.md.
  *
  * Names and metadata are UTF-8 without NUL. They may hold control characters, which the messages of
- * errors escape. Every error names the file. */
+ * errors escape. Errors name the file. */
 #ifndef PARDEV_FILE_H
 #define PARDEV_FILE_H
 

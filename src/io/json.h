@@ -1,5 +1,5 @@
-/* Reading JSON in one pass and in place. A parser that builds a tree would need tens of bytes for
- * each byte of a header of 100 MB, before anything in it could be refused. */
+/* Reading JSON in one pass and in place. A parser that builds a tree would need many times the
+ * memory of a header of 100 MB, before anything in it could be refused. */
 #ifndef PDVI_IO_JSON_H
 #define PDVI_IO_JSON_H
 
