@@ -165,7 +165,8 @@ def check_safetensors(pardev: Pardev) -> None:
     bits = np.array([0x3F80, 0xC000], np.uint16)
     pardev.save("brain", {"x": pardev.tensor(bits, "bfloat16")}, {})
     wanted = [("x", {"dtype": "BF16", "shape": [2], "data": bits.tobytes()})]
-    assert safetensors.deserialize(Path("brain").read_bytes()) == wanted
+    got = safetensors.deserialize(Path("brain").read_bytes())  # type: ignore[no-untyped-call]
+    assert got == wanted
 
     pardev.save("empty", {}, {})
     assert safetensors.numpy.load_file("empty") == {}

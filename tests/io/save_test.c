@@ -19,11 +19,13 @@ static struct {
   bool lacks_proc; /* so that a draft needs a name from the start */
   char failing_step;
   char steps[8];
+  int files_at_sync;
 } disk;
 
 static bool take_step(char step) {
   size_t taken = strlen(disk.steps);
   if (taken + 1 < sizeof disk.steps) disk.steps[taken] = step;
+  if (step == 'f') disk.files_at_sync = files_in_folder();
   errno = EIO;
   return step != disk.failing_step;
 }
@@ -187,6 +189,19 @@ TEST(the_file_is_synced_before_the_rename_and_the_folder_after) {
   disk.failing_step = 'd';
   EXPECT_ERROR(pdv_save_npy(path, floats(s, "[7]"), NULL), PDV_FAILED_PRECONDITION, "Input/output");
   expect_old_alone(s);
+}
+
+TEST(a_kill_during_the_writing_would_leave_no_draft) {
+  int unnamed = open(make_folder(), O_WRONLY | O_TMPFILE, 0600);
+  if (unnamed < 0) skip();
+  close(unnamed);
+  pdv_scope *s = open_cpus(1);
+  const char *path = save_old(s);
+  for (int lacks_proc = 0; lacks_proc < 2; lacks_proc++) {
+    disk.lacks_proc = lacks_proc;
+    EXPECT_OK(pdv_save_npy(path, floats(s, "1"), NULL));
+    assert_int_equal(disk.files_at_sync, 1 + lacks_proc);
+  }
 }
 
 TEST(links_and_permissions_are_kept) {
