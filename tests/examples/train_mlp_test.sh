@@ -114,7 +114,7 @@ test_a_trace_has_allreduces_on_a_track_for_each_replica() {
 
 test_a_trace_that_cannot_be_written_is_refused_before_training() {
   for path in missing/trace.json /dev/full; do
-    refused 1 "cannot write the trace to \"$path\"" train_mlp --data "$data" --trace "$path"
+    refused 1 "\"$path\": cannot write" train_mlp --data "$data" --trace "$path"
     equal "$(cat out err | wc -l)" 1
   done
   echo precious >old
