@@ -167,7 +167,7 @@ pdv_error *pdvi_cpu_mean(pdv_call *call) {
 static int64_t argmax_of_run(const pdvi_loops *loops, const pdv_array *x, int64_t first,
                              int64_t count, int64_t step) {
   pdvi_chunk buffer;
-  pdvi_pair rivals; /* the best so far, and a chunk's best */
+  pdvi_pair rivals = {0}; /* the best so far, and a chunk's best */
   void *challenger = pdvi_element(&rivals, 1, loops->size);
   int64_t best = 0;
   for (int64_t done = 0; done < count; done += PDVI_CHUNK) {
