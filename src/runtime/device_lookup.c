@@ -33,6 +33,9 @@ pdv_device *pdvi_device_match(const pdv_context *context, const pdvi_name *patte
 
 static pdv_error *no_match(const pdv_context *context, const char *pattern, const char *type) {
   const pdv_error *absence = pdvi_discovery_error(context, type);
+  if (pdvi_discovery_was_cut_short(context, type))
+    return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "the search for \"%s\" failed: %s", pattern,
+                         pdv_error_message(absence));
   if (absence)
     return pdv_error_new(PDV_NOT_FOUND, "no device matches \"%s\": %s", pattern,
                          pdv_error_message(absence));
@@ -88,7 +91,10 @@ static pdv_error *select_matches(selection *chosen, const pdvi_name *pattern, co
       chosen->devices[chosen->count++] = pdv_device_retain(device);
     if (pattern->id != PDVI_UNSET) break;
   }
-  if (!error && chosen->count == before) error = no_match(context, item, pattern->type);
+  bool may_lack_some =
+      pattern->id == PDVI_UNSET && pdvi_discovery_was_cut_short(context, pattern->type);
+  if (!error && (chosen->count == before || may_lack_some))
+    error = no_match(context, item, pattern->type);
   pthread_mutex_unlock(&context->lock);
   return error;
 }

@@ -25,4 +25,9 @@ void pdvi_discover(pdv_context *context, const char *type);
 /* Why the search for devices of `type` failed, lent; or NULL. */
 const pdv_error *pdvi_discovery_error(const pdv_context *context, const char *type);
 
+/* Whether it failed for lack of memory, and so may have missed devices that exist. */
+static inline bool pdvi_discovery_was_cut_short(const pdv_context *context, const char *type) {
+  return pdv_error_code(pdvi_discovery_error(context, type)) == PDV_RESOURCE_EXHAUSTED;
+}
+
 #endif

@@ -75,8 +75,11 @@ static pdv_error *search(const pdv_context *context, const pdv_call *call, const
   if (*out_device) return NULL;
   const pdv_error *absence = pdvi_discovery_error(context, pattern->type);
   if (absence)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "no device matches %s: %s",
-                         pdvi_name_format_short(pattern).text, pdv_error_message(absence));
+    return pdv_error_new(pdvi_discovery_was_cut_short(context, pattern->type)
+                             ? PDV_RESOURCE_EXHAUSTED
+                             : PDV_INVALID_ARGUMENT,
+                         "no device matches %s: %s", pdvi_name_format_short(pattern).text,
+                         pdv_error_message(absence));
   const pdv_device *able = best_match(context, call, &pdvi_any_name);
   if (!able) return pdvi_no_kernel_error(call, NULL);
   return pdv_error_new(PDV_INVALID_ARGUMENT,

@@ -5,12 +5,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "cuda/driver.h"
 #include "cuda/gpus.h"
 #include "cuda/locality.h"
 #include "cuda/machine.h"
 #include "cuda/memory.h"
 #include "cuda/stream.h"
+#include "support/shortage.h"
 
 static bool driver_is_loaded(void) { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD); }
 
@@ -22,6 +24,23 @@ TEST(a_program_that_names_only_cpus_never_loads_the_driver) {
   assert_false(driver_is_loaded());
   assert_int_equal(pdv_context_device_count(rig.context), 4);
   assert_true(driver_is_loaded());
+}
+
+static pdv_error *select_automatically(void) {
+  pdv_context *context = NULL;
+  pdv_error *error = pdv_context_create(
+      &(pdv_context_options){sizeof(pdv_context_options), .cpu_count = 1, .gpu_count = 3},
+      &context);
+  if (error) return error;
+  pdv_device *devices[3];
+  int count = 0;
+  error = pdv_context_select_devices(context, "auto", devices, 3, &count);
+  if (!error && count != 3) error = pdv_error_new(PDV_INTERNAL, "it chose %d devices", count);
+  return pdvi_error_first(error, pdv_context_close(context));
+}
+
+TEST(a_search_that_runs_out_of_memory_gives_neither_fewer_gpus_nor_the_cpus) {
+  sweep(select_automatically, NULL);
 }
 
 TEST(logical_devices_share_the_gpus_in_turn) {

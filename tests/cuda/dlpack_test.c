@@ -227,9 +227,6 @@ static pdv_error *round_trip(void) {
       &(pdv_context_options){sizeof(pdv_context_options), .cpu_count = 1, .gpu_count = 2},
       &context);
   if (!error) error = pdv_context_find_device(context, "GPU:1", &device);
-  /* A search for GPUs that ran out of memory has found none. */
-  if (strstr(pdv_error_message(error), "out of memory"))
-    error = pdvi_error_first(pdvi_out_of_memory(), error);
   pdv_scope *s = pdv_scope_open(device);
   fill(7);
   pdv_dlpack managed = {0};
