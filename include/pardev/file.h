@@ -64,7 +64,9 @@ PDV_API pdv_tensor *pdv_load(pdv_scope *scope, const pdv_file *file, const char 
 
 typedef struct pdv_save_options {
   size_t size;
-  pdv_scope *limit; /* its deadline and cancellation end the save */
+  /* Its deadline and cancellation end the save. If it is async, a variable is saved after the ops
+   * that its executor has queued; their errors stay with the executor. */
+  pdv_scope *limit;
   /* Metadata, for safetensors alone. */
   const char *const *keys;
   const char *const *values;

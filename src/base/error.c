@@ -126,9 +126,15 @@ pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *devic
   return located;
 }
 
-pdv_error *pdvi_error_prefix(pdv_error *error, const char *prefix) {
+pdv_error *pdvi_error_prefix(pdv_error *error, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  pdv_error *prefix = format_error(error->code, -1, false, format, args);
+  va_end(args);
+  if (prefix->is_static) return error;
   pdv_error *longer =
-      pdvi_error_located(error->code, error->replica, "%s: %s", prefix, error->message);
+      pdvi_error_located(error->code, error->replica, "%s: %s", prefix->message, error->message);
+  pdv_error_release(prefix);
   if (longer->is_static) return error;
   pdv_error_release(error);
   return longer;

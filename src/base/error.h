@@ -26,9 +26,10 @@ pdv_error *pdvi_error_located(pdv_code code, int replica, const char *format, ..
 pdv_error *pdvi_error_locate(pdv_error *error, const char *op, const char *device, int replica)
     __attribute__((returns_nonnull, cold));
 
-/* Takes `error`, and returns one with its code and replica whose message starts "`prefix`: ". */
-pdv_error *pdvi_error_prefix(pdv_error *error, const char *prefix)
-    __attribute__((returns_nonnull, cold));
+/* Takes `error`, and returns one with its code and replica whose message starts with this text
+ * and ": ". Without memory for that, it returns `error`. */
+pdv_error *pdvi_error_prefix(pdv_error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3), returns_nonnull, cold));
 
 /* Takes both, which may be NULL, and returns the one to report: a real error before a cancellation,
  * then the lower replica's, then `held`. */

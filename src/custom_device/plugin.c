@@ -38,11 +38,7 @@ static void forget_plugins(pdvi_extension *self) {
 
 /* Takes `error`, which may be NULL, and returns one that starts with what it is about. */
 static pdv_error *about(const char *kind, const char *name, pdv_error *error) {
-  if (!error) return NULL;
-  pdv_error *named = pdvi_error_located(pdv_error_code(error), -1, "%s \"%s\": %s", kind,
-                                        name ? name : "", pdv_error_message(error));
-  pdv_error_release(error);
-  return named;
+  return error ? pdvi_error_prefix(error, "%s \"%s\"", kind, name ? name : "") : NULL;
 }
 
 static size_t size_of(const void *table) { return *(const size_t *)table; }

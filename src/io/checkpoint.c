@@ -1,21 +1,20 @@
 #include "io/checkpoint.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include <pardev/executor.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
-/* So that the entries of all replicas can be counted in an int. */
-enum { MOST_VARIABLES = 1 << 20 };
+_Static_assert(PDVI_MOST_ENTRIES <= INT_MAX / PDV_MAX_REPLICAS, "an int counts all entries");
 
 static const char *bad_lists(const pdv_checkpoint *checkpoint) {
-  if (checkpoint->count < 0 || checkpoint->count > MOST_VARIABLES)
-    return "count is outside 0 to 1,048,576";
+  if (checkpoint->count < 0 || checkpoint->count > PDVI_MOST_ENTRIES)
+    return "count is negative, or more than a file holds";
   if (checkpoint->count && (!checkpoint->names || !checkpoint->variables))
     return "names or variables is NULL";
   for (int i = 0; i < checkpoint->count; i++)
@@ -65,8 +64,4 @@ pdv_tensor *pdvi_leaf_of(pdv_tensor *tensor, int replica) {
     for (; replica >= (*part)->device->replica_count; part++)
       replica -= (*part)->device->replica_count;
   return tensor;
-}
-
-pdv_error *pdvi_about(const char *name, pdv_error *error) {
-  return error ? pdvi_error_prefix(error, pdvi_quote(name).text) : NULL;
 }

@@ -4,6 +4,8 @@
 
 #include <pardev/checkpoint.h>
 
+#include "io/file.h"
+
 #define PDVI_RESERVED_KEYS "pardev."
 #define PDVI_VERSION_KEY PDVI_RESERVED_KEYS "checkpoint"
 #define PDVI_CHECKPOINT_VERSION "1"
@@ -24,8 +26,5 @@ char *pdvi_replica_entry_name(const char *name, int replica);
 
 /* Lends the part that one replica has of a tensor that is ready. */
 pdv_tensor *pdvi_leaf_of(pdv_tensor *tensor, int replica);
-
-/* Takes `error`, which may be NULL, and puts a variable's name or a path in front of it. */
-pdv_error *pdvi_about(const char *name, pdv_error *error);
 
 #endif

@@ -1,5 +1,4 @@
 /* Restoring a checkpoint: match every variable with its entries, load them all, and then assign. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -161,10 +160,8 @@ static pdv_error *assign_all(const restorer *r) {
   }
   pdv_error *error = pdv_scope_close(scope);
   if (!error) return NULL;
-  char extent[80];
-  (void)snprintf(extent, sizeof extent, "the %d before it in the list are restored, and no more",
-                 begun - 1);
-  return pdvi_about(checkpoint->names[begun - 1], pdvi_error_prefix(error, extent));
+  return pdvi_error_prefix(error, "%s: the %d before it in the list are restored, and no more",
+                           pdvi_quote(checkpoint->names[begun - 1]).text, begun - 1);
 }
 
 static pdv_error *match_all(restorer *r) {
@@ -196,5 +193,5 @@ pdv_error *pdv_checkpoint_restore(pdv_scope *scope, const pdv_file *file,
   pdvi_free(r.entries);
   pdvi_free(r.values);
   if (!error || strstr(pdv_error_message(error), file->quoted_path)) return error;
-  return pdvi_error_prefix(error, file->quoted_path);
+  return pdvi_error_prefix(error, "%s", file->quoted_path);
 }

@@ -56,8 +56,16 @@ static pdv_error *add_entry(contents *file, const char *name, pdv_tensor *tensor
   return NULL;
 }
 
+static bool looks_per_replica(const char *name) {
+  const char *at = strrchr(name, '@');
+  return at && at[1] && !at[1 + strspn(at + 1, "0123456789")];
+}
+
 static pdv_error *add_variable(contents *file, const char *name, pdv_tensor *variable,
                                bool is_per_replica) {
+  if (looks_per_replica(name))
+    return pdv_error_new(PDV_INVALID_ARGUMENT,
+                         "a name that ends in '@' and digits is reserved for a replica's entry");
   pdv_scope_set_device(file->scope, variable->device);
   pdv_tensor *snapshot = variable->is_variable ? pdv_read(file->scope, variable) : variable;
   pdv_error *error = pdv_error_retain(pdv_scope_error(file->scope));
@@ -73,8 +81,10 @@ static pdv_error *add_variable(contents *file, const char *name, pdv_tensor *var
 
 static pdv_error *check_keys(const pdv_checkpoint *checkpoint) {
   int count = checkpoint->key_count;
-  if (count < 0 || count == INT32_MAX || (count && (!checkpoint->keys || !checkpoint->values)))
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "key_count is negative, or keys or values is NULL");
+  if (count < 0 || count >= PDVI_MOST_KEYS)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "key_count is outside 0 to %d", PDVI_MOST_KEYS - 1);
+  if (count && (!checkpoint->keys || !checkpoint->values))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "keys or values is NULL");
   for (int i = 0; i < count; i++) {
     const char *key = checkpoint->keys[i];
     if (key && strncmp(key, PDVI_RESERVED_KEYS, strlen(PDVI_RESERVED_KEYS)) == 0)

@@ -8,11 +8,16 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 pdv_error *pdvi_system_error(const char *verb, int failure) {
   char reason[128];
   return pdv_error_new(pdvi_code_of_errno(failure), "cannot %s: %s", verb,
                        strerror_r(failure, reason, sizeof reason));
+}
+
+pdv_error *pdvi_about(const char *name, pdv_error *error) {
+  return error ? pdvi_error_prefix(error, "%s", pdvi_quote(name).text) : NULL;
 }
 
 static pdv_error *changed(void) {
@@ -61,12 +66,23 @@ static pdv_error *append(pdvi_string *array, const void *items, size_t bytes) {
   return array->failed ? pdvi_out_of_memory() : NULL;
 }
 
-pdv_error *pdvi_file_add_entry(pdv_file *file, const pdvi_entry *entry) {
+static pdv_error *too_many(int limit, const char *what) {
+  return pdv_error_new(PDV_UNIMPLEMENTED, "the header lists more than the limit of %d %s", limit,
+                       what);
+}
+
+pdv_error *pdvi_file_add_entry(pdv_file *file, const pdvi_stored *entry) {
+  enum { MOST_AXES = PDVI_MOST_ENTRIES * PDV_MAX_RANK };
+  if (pdv_file_entry_count(file) == PDVI_MOST_ENTRIES)
+    return too_many(PDVI_MOST_ENTRIES, "tensors");
+  if (file->dims.length / sizeof(int64_t) + entry->listed.rank > MOST_AXES)
+    return too_many(MOST_AXES, "axes in all");
   pdv_error *error = append(&file->dims, entry->listed.dims, entry->listed.rank * sizeof(int64_t));
   return error ? error : append(&file->entries, entry, sizeof *entry);
 }
 
 pdv_error *pdvi_file_add_metadatum(pdv_file *file, pdvi_metadatum metadatum) {
+  if (pdv_file_key_count(file) == PDVI_MOST_KEYS) return too_many(PDVI_MOST_KEYS, "keys");
   return append(&file->metadata, &metadatum, sizeof metadatum);
 }
 
@@ -109,7 +125,7 @@ static const void *find(const pdvi_string *array, size_t record_bytes, const cha
 const char *pdv_file_format(const pdv_file *file) { return file ? file->format : NULL; }
 
 int pdv_file_entry_count(const pdv_file *file) {
-  return file ? (int)(file->entries.length / sizeof(pdvi_entry)) : 0;
+  return file ? (int)(file->entries.length / sizeof(pdvi_stored)) : 0;
 }
 
 const pdv_file_entry *pdv_file_entry_at(const pdv_file *file, int index) {
@@ -118,7 +134,7 @@ const pdv_file_entry *pdv_file_entry_at(const pdv_file *file, int index) {
 }
 
 const pdv_file_entry *pdv_file_find(const pdv_file *file, const char *name) {
-  return file ? find(&file->entries, sizeof(pdvi_entry), name) : NULL;
+  return file ? find(&file->entries, sizeof(pdvi_stored), name) : NULL;
 }
 
 int pdv_file_key_count(const pdv_file *file) {

@@ -14,13 +14,17 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are stored a
 /* NumPy's limit. A shape may be listed up to here, though not loaded. */
 enum { PDVI_MOST_LISTED_AXES = 64 };
 
-typedef struct pdvi_entry {
+/* These bound the memory and the sorting that a header can ask for. Saves keep to them too. */
+enum { PDVI_MOST_ENTRIES = 1 << 18, PDVI_MOST_KEYS = 1 << 16 };
+
+/* An entry, and how its elements lie in the file. */
+typedef struct pdvi_stored {
   pdv_file_entry listed;
   int64_t offset;    /* in the file */
   uint8_t raw_bytes; /* of an element, if the file does not say what they hold; else 0 */
   bool is_big_endian;
   bool is_column_major;
-} pdvi_entry;
+} pdvi_stored;
 
 typedef struct pdvi_metadatum {
   const char *key;
@@ -34,13 +38,13 @@ struct pdv_file {
   struct stat opened;
   char *header; /* all names point into it */
   /* Arrays that grow. The first two end up sorted by name. */
-  pdvi_string entries;  /* of pdvi_entry */
+  pdvi_string entries;  /* of pdvi_stored */
   pdvi_string metadata; /* of pdvi_metadatum */
   pdvi_string dims;     /* of int64_t: each entry's, in the header's order */
 };
 
-static inline pdvi_entry *pdvi_file_entries(const pdv_file *file) {
-  return (pdvi_entry *)(void *)file->entries.data;
+static inline pdvi_stored *pdvi_file_entries(const pdv_file *file) {
+  return (pdvi_stored *)(void *)file->entries.data;
 }
 
 /* Exactly `bytes`, from `offset` on. */
@@ -52,8 +56,9 @@ pdv_error *pdvi_file_read_header(pdv_file *file, int64_t offset, uint64_t bytes,
 /* Whether the size and time are still those that were opened. */
 pdv_error *pdvi_file_check_unchanged(const pdv_file *file);
 
-/* Copies the entry, and its dims. They are valid again after pdvi_file_link_dims. */
-pdv_error *pdvi_file_add_entry(pdv_file *file, const pdvi_entry *entry);
+/* The first copies the entry and its dims, which are valid again after pdvi_file_link_dims. Both
+ * refuse to pass the limits. */
+pdv_error *pdvi_file_add_entry(pdv_file *file, const pdvi_stored *entry);
 pdv_error *pdvi_file_add_metadatum(pdv_file *file, pdvi_metadatum metadatum);
 
 /* Ends the adding. */
@@ -67,6 +72,9 @@ const char *pdvi_sort_by_name(void *records, int count, size_t record_bytes);
 
 /* "cannot `verb`: " and the system's reason. */
 pdv_error *pdvi_system_error(const char *verb, int failure);
+
+/* Takes `error`, which may be NULL, and puts a name or a path in front of it, quoted. */
+pdv_error *pdvi_about(const char *name, pdv_error *error);
 
 /* Readers disagree about other values, so a bool that is loaded or saved becomes 0 or 1. */
 static inline void pdvi_normalize_bools(unsigned char *bools, size_t count) {

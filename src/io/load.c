@@ -20,7 +20,7 @@ enum { PIECE_BYTES = 1 << 20, LEAST_SKIPPED_BYTES = 4096 };
 typedef struct loader {
   pdv_scope *scope;
   const pdv_file *file;
-  const pdvi_entry *entry;
+  const pdvi_stored *entry;
   int64_t first_row;
   pdv_tensor *tensor; /* has the shape of the rows that are wanted */
 } loader;
@@ -31,7 +31,7 @@ static size_t element_bytes(const loader *load) {
   return pdv_dtype_size(load->tensor->array.dtype);
 }
 
-static bool is_transposed(const pdvi_entry *entry) {
+static bool is_transposed(const pdvi_stored *entry) {
   return entry->is_column_major && entry->listed.rank > 1;
 }
 
@@ -176,16 +176,17 @@ static pdv_error *fill(const loader *load, bool may_map) {
   return error ? error : pdvi_file_check_unchanged(load->file);
 }
 
-static pdv_error *find_entry(const pdv_file *file, const char *name, const pdvi_entry **out_entry) {
+static pdv_error *find_entry(const pdv_file *file, const char *name,
+                             const pdvi_stored **out_entry) {
   int count = pdv_file_entry_count(file);
   if (!name && count != 1)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "name is NULL, but the file has %d tensors", count);
-  *out_entry = name ? (const pdvi_entry *)pdv_file_find(file, name) : pdvi_file_entries(file);
+  *out_entry = name ? (const pdvi_stored *)pdv_file_find(file, name) : pdvi_file_entries(file);
   if (*out_entry) return NULL;
   return pdv_error_new(PDV_NOT_FOUND, "there is no tensor %s", pdvi_quote(name).text);
 }
 
-static pdv_error *check_entry(const pdvi_entry *entry, const pdv_load_options *options) {
+static pdv_error *check_entry(const pdvi_stored *entry, const pdv_load_options *options) {
   const pdv_file_entry *listed = &entry->listed;
   pdvi_quoted_text name = pdvi_quote(listed->name);
   const char *kind = *listed->name ? "tensor " : "the array";
@@ -250,6 +251,6 @@ pdv_tensor *pdv_load(pdv_scope *scope, const pdv_file *file, const char *name,
   if (!error) error = check_entry(load.entry, &chosen);
   if (!error) error = load_entry(&load, &chosen, &placed);
   pdv_tensor_release(load.tensor);
-  if (error) error = pdvi_error_locate(error, file->quoted_path, NULL, -1);
+  if (error) error = pdvi_error_prefix(error, "%s", file->quoted_path);
   return pdvi_scope_result(scope, error, placed);
 }

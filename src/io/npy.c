@@ -1,6 +1,7 @@
 #include "io/npy.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -9,6 +10,7 @@
 #include "io/scanner.h"
 
 enum { VERSION_AT = 6, LENGTH_AT = 8, ALIGNMENT = 64, MOST_HEADER_BYTES = 1 << 20 };
+enum { MOST_SIZE_DIGITS = 10 };
 
 /* NumPy has no bfloat16. The packages that add it save it as raw bytes. */
 static const char *const type_codes[] = {
@@ -18,7 +20,7 @@ static const char *const type_codes[] = {
     [PDV_FLOAT64] = "f8",
 };
 
-static void interpret_type(pdvi_entry *entry) {
+static void interpret_type(pdvi_stored *entry) {
   const char *code = entry->listed.type_name;
   entry->is_big_endian = *code == '>';
   if (*code && strchr("<>|=", *code)) code++;
@@ -88,7 +90,7 @@ static void read_shape(pdvi_scanner *in, int64_t *dims, int *rank) {
   }
 }
 
-static void read_dict(pdvi_scanner *in, pdvi_entry *entry, int64_t *dims) {
+static void read_dict(pdvi_scanner *in, pdvi_stored *entry, int64_t *dims) {
   enum { TYPE, ORDER, SHAPE };
   static const char *const keys[] = {"descr", "fortran_order", "shape", NULL};
   unsigned seen = 0;
@@ -107,10 +109,20 @@ static void read_dict(pdvi_scanner *in, pdvi_entry *entry, int64_t *dims) {
   pdvi_scan_require(in, keys, seen);
 }
 
-/* Bytes after the array are ignored. One of an unknown type is taken to reach the end. */
-static pdv_error *measure(pdvi_entry *entry, int64_t available) {
+/* Most codes give a size, as "<c8" and "<U3" do. 0 for objects and fields. */
+static size_t element_bytes_of(const pdv_file_entry *listed) {
+  if (listed->dtype) return pdv_dtype_size(listed->dtype);
+  const char *code = listed->type_name + strspn(listed->type_name, "<>|=");
+  if (!*code || !strchr("cfmMSUV", *code)) return 0;
+  size_t digits = strspn(code + 1, "0123456789");
+  if (digits < 1 || digits > MOST_SIZE_DIGITS) return 0;
+  return strtoul(code + 1, NULL, 10) * (*code == 'U' ? sizeof(uint32_t) : 1);
+}
+
+/* Bytes after the array are ignored. One of an unknown size is taken to reach the end. */
+static pdv_error *measure(pdvi_stored *entry, int64_t available) {
   pdv_file_entry *listed = &entry->listed;
-  size_t element_bytes = listed->dtype ? pdv_dtype_size(listed->dtype) : entry->raw_bytes;
+  size_t element_bytes = element_bytes_of(listed);
   listed->bytes = available;
   if (element_bytes && !pdvi_array_bytes(listed->rank, listed->dims, element_bytes, &listed->bytes))
     return pdv_error_new(PDV_DATA_LOSS, "a 64-bit size overflows for shape %s",
@@ -136,8 +148,8 @@ pdv_error *pdvi_npy_read(pdv_file *file, const unsigned char *start) {
   if (error) return error;
 
   int64_t dims[PDVI_MOST_LISTED_AXES];
-  pdvi_entry entry = {.listed = {.name = "", .type_name = "", .dims = dims},
-                      .offset = offset + length};
+  pdvi_stored entry = {.listed = {.name = "", .type_name = "", .dims = dims},
+                       .offset = offset + length};
   pdvi_scanner in = {file->header, file->header, file->header + length, offset, NULL};
   read_dict(&in, &entry, dims);
   interpret_type(&entry);

@@ -18,13 +18,16 @@ static bool starts_with(const char *start, const char *magic) {
 
 /* What people mistake for these formats. */
 static pdv_error *foreign_format(const char *start) {
+  static const char pickle[] = "a Python pickle; convert it to safetensors";
   static const struct {
     const char *magic, *advice;
   } formats[] = {
       {"PK\3\4", "a zip archive, such as .npz or a PyTorch file; extract or convert its tensors"},
       {"PK\5\6", "an empty zip archive"},
-      {"\x80\2", "a Python pickle; convert it to safetensors"},
-      {"\x80\4", "a Python pickle; convert it to safetensors"},
+      {"\x80\2", pickle},
+      {"\x80\3", pickle},
+      {"\x80\4", pickle},
+      {"\x80\5", pickle},
       {"\x1F\x8B", "compressed with gzip; decompress it"},
       {"GGUF", "a GGUF file; convert it to safetensors"},
       {"version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"},
@@ -66,14 +69,13 @@ static pdv_error *open_into(pdv_file *file, const char *path) {
 pdv_error *pdv_file_open(const char *path, pdv_file **out_file) {
   if (out_file) *out_file = NULL;
   if (!path || !out_file) return pdvi_null_argument(__func__, "path or out_file");
-  pdvi_quoted_text quoted = pdvi_quote(path);
   pdv_file *file = pdvi_allocate(sizeof *file);
-  if (!file) return pdvi_error_locate(pdvi_out_of_memory(), quoted.text, NULL, -1);
-  *file = (pdv_file){.descriptor = -1, .quoted_path = pdvi_copy_string(quoted.text)};
+  if (!file) return pdvi_about(path, pdvi_out_of_memory());
+  *file = (pdv_file){.descriptor = -1, .quoted_path = pdvi_copy_string(pdvi_quote(path).text)};
   pdv_error *error = file->quoted_path ? open_into(file, path) : pdvi_out_of_memory();
   if (error) {
     pdv_file_close(file);
-    return pdvi_error_locate(error, quoted.text, NULL, -1);
+    return pdvi_about(path, error);
   }
   *out_file = file;
   return NULL;

@@ -1,6 +1,7 @@
 #include "io/safetensors.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,22 +28,39 @@ static pdv_dtype dtype_named(const char *name) {
   return PDV_NO_DTYPE;
 }
 
+/* Of an element, whether pardev has the type or not; 0 for one that the format did not have yet. */
+static int bits_of(const pdv_file_entry *entry) {
+  static const struct {
+    const char *name;
+    int bits;
+  } lacked[] = {{"F4", 4},          {"F6_E2M3", 6},     {"F6_E3M2", 6},
+                {"F8_E4M3", 8},     {"F8_E5M2", 8},     {"F8_E8M0", 8},
+                {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"C64", 64}};
+  if (entry->dtype) return CHAR_BIT * (int)pdv_dtype_size(entry->dtype);
+  for (int i = 0; i < PDVI_COUNT_OF(lacked); i++)
+    if (strcmp(entry->type_name, lacked[i].name) == 0) return lacked[i].bits;
+  return 0;
+}
+
 static pdv_error *check_size(const pdv_file_entry *entry) {
   if (entry->bytes < 0)
     return pdv_error_new(PDV_DATA_LOSS, "tensor %s ends before it begins",
                          pdvi_quote(entry->name).text);
-  /* Nothing is ever read of another type, so its size need not be known. */
-  if (!entry->dtype) return NULL;
-  int64_t needed = 0;
-  bool fits = pdvi_array_bytes(entry->rank, entry->dims, pdv_dtype_size(entry->dtype), &needed);
-  if (fits && needed == entry->bytes) return NULL;
-  return pdv_error_new(
-      PDV_DATA_LOSS, "tensor %s has %" PRId64 " bytes, %s %s%s", pdvi_quote(entry->name).text,
-      entry->bytes, fits ? "which is not the size of" : "and a 64-bit size overflows for",
-      pdv_dtype_name(entry->dtype), pdvi_format_shape(entry->rank, entry->dims).text);
+  int bits = bits_of(entry);
+  if (!bits) return NULL;
+  /* Counted in bytes where that is exact, since bits would overflow sooner. */
+  int units_per_byte = bits % CHAR_BIT ? CHAR_BIT : 1;
+  int64_t units = 0;
+  bool fits = pdvi_array_bytes(entry->rank, entry->dims, bits * units_per_byte / CHAR_BIT, &units);
+  if (fits && units % units_per_byte == 0 && units / units_per_byte == entry->bytes) return NULL;
+  return pdv_error_new(PDV_DATA_LOSS, "tensor %s has %" PRId64 " bytes, %s %s%s",
+                       pdvi_quote(entry->name).text, entry->bytes,
+                       fits ? "which is not the size of" : "and a 64-bit size overflows for",
+                       entry->dtype ? pdv_dtype_name(entry->dtype) : entry->type_name,
+                       pdvi_format_shape(entry->rank, entry->dims).text);
 }
 
-static void read_offsets(pdvi_scanner *in, pdvi_entry *entry) {
+static void read_offsets(pdvi_scanner *in, pdvi_stored *entry) {
   pdvi_scan_expect(in, "[");
   entry->offset = pdvi_scan_count(in);
   pdvi_scan_expect(in, ",");
@@ -54,7 +72,7 @@ static void read_entry(pdvi_scanner *in, pdv_file *file, const char *name) {
   enum { DTYPE, SHAPE, OFFSETS };
   static const char *const keys[] = {"dtype", "shape", "data_offsets", NULL};
   int64_t dims[PDVI_MOST_LISTED_AXES];
-  pdvi_entry entry = {.listed = {.name = name, .type_name = "", .dims = dims}};
+  pdvi_stored entry = {.listed = {.name = name, .type_name = "", .dims = dims}};
   unsigned seen = 0;
   const char *key = NULL;
   for (int i = 0; (key = pdvi_json_next_key(in, i)); i++) {
@@ -97,15 +115,15 @@ static pdv_error *read_json(pdv_file *file, uint64_t json_bytes) {
 
 /* An empty tensor comes before one that starts at the same place. */
 static int compare_places(const void *first, const void *second) {
-  const pdvi_entry *a = first;
-  const pdvi_entry *b = second;
+  const pdvi_stored *a = first;
+  const pdvi_stored *b = second;
   if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
   return (a->listed.bytes > b->listed.bytes) - (a->listed.bytes < b->listed.bytes);
 }
 
 /* The tensors must cover the data exactly. Their offsets then count from the file's start. */
 static pdv_error *place_entries(pdv_file *file, int64_t data_offset) {
-  pdvi_entry *entries = pdvi_file_entries(file);
+  pdvi_stored *entries = pdvi_file_entries(file);
   int count = pdv_file_entry_count(file);
   if (count) qsort(entries, (size_t)count, sizeof *entries, compare_places);
   int64_t data_bytes = file->opened.st_size - data_offset;
@@ -144,7 +162,7 @@ pdv_error *pdvi_safetensors_read(pdv_file *file, uint64_t json_bytes) {
   pdvi_file_link_dims(file);
   error = place_entries(file, LENGTH_BYTES + (int64_t)json_bytes);
   if (!error)
-    error = sort_unique(file->entries.data, pdv_file_entry_count(file), sizeof(pdvi_entry),
+    error = sort_unique(file->entries.data, pdv_file_entry_count(file), sizeof(pdvi_stored),
                         PDV_DATA_LOSS, "tensor");
   if (!error)
     error = sort_unique(file->metadata.data, pdv_file_key_count(file), sizeof(pdvi_metadatum),

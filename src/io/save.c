@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "io/npy.h"
 #include "io/safetensors.h"
+#include "io/values.h"
 #include "runtime/host_data.h"
 
 enum { BUFFER_BYTES = 1 << 20 };
@@ -67,7 +68,7 @@ static pdv_error *describe(const char *name, pdv_tensor *tensor, pdv_scope *limi
                            pdvi_saved *out_saved) {
   *out_saved = (pdvi_saved){.name = name, .tensor = tensor};
   pdv_tensor *plain = NULL;
-  pdv_error *error = pdv_tensor_wait(tensor, limit);
+  pdv_error *error = pdvi_value_await(limit, tensor);
   if (!error) error = pdvi_tensor_plain(tensor, &plain);
   if (!error) {
     out_saved->dtype = plain->array.dtype;
@@ -75,17 +76,16 @@ static pdv_error *describe(const char *name, pdv_tensor *tensor, pdv_scope *limi
     error = pdv_tensor_shape(plain, &out_saved->rank, out_saved->dims);
     pdv_tensor_release(plain);
   }
-  if (!error) return NULL;
-  pdv_error *named = pdv_error_new(pdv_error_code(error), "tensor%s%s: %s", *name ? " " : "",
-                                   *name ? pdvi_quote(name).text : "", pdv_error_message(error));
-  pdv_error_release(error);
-  return named;
+  return error && *name ? pdvi_error_prefix(error, "tensor %s", pdvi_quote(name).text) : error;
 }
 
 static pdv_error *check_lists(const char *const *names, pdv_tensor *const *tensors, int count,
                               const pdv_save_options *options) {
   if (count < 0 || options->key_count < 0)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "count or key_count is negative");
+  if (count > PDVI_MOST_ENTRIES || options->key_count > PDVI_MOST_KEYS)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "a file holds at most %d tensors and %d keys",
+                         PDVI_MOST_ENTRIES, PDVI_MOST_KEYS);
   for (int i = 0; i < count; i++)
     if (!names || !tensors || !names[i] || !tensors[i])
       return pdv_error_new(PDV_INVALID_ARGUMENT, "names[%d] or tensors[%d] is NULL", i, i);
@@ -131,7 +131,7 @@ pdv_error *pdv_save_safetensors(const char *path, const char *const *names,
   pdv_save_options chosen;
   pdv_error *error = pdvi_read_sized(__func__, options, &chosen, sizeof chosen);
   if (!error) error = save_safetensors(path, names, tensors, count, &chosen);
-  return error ? pdvi_error_locate(error, pdvi_quote(path).text, NULL, -1) : NULL;
+  return pdvi_about(path, error);
 }
 
 pdv_error *pdv_save_npy(const char *path, pdv_tensor *tensor, const pdv_save_options *options) {
@@ -139,11 +139,10 @@ pdv_error *pdv_save_npy(const char *path, pdv_tensor *tensor, const pdv_save_opt
   pdv_save_options chosen;
   pdv_error *error = pdvi_read_sized(__func__, options, &chosen, sizeof chosen);
   if (!error) error = save_npy(path, tensor, &chosen);
-  return error ? pdvi_error_locate(error, pdvi_quote(path).text, NULL, -1) : NULL;
+  return pdvi_about(path, error);
 }
 
 pdv_error *pdv_file_check_writable(const char *path) {
   if (!path) return pdvi_null_argument(__func__, "path");
-  pdv_error *error = write_error(pdvi_output_try(path));
-  return error ? pdvi_error_prefix(error, pdvi_quote(path).text) : NULL;
+  return pdvi_about(path, write_error(pdvi_output_try(path)));
 }

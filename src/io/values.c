@@ -41,22 +41,20 @@ static pdv_error *add_leaves(pdv_tensor *tensor, int replica, pdvi_values *value
   return error;
 }
 
-/* Waits until `tensor`, or the scope's part of it, has the value that the scope's next op would
- * see. */
-static pdv_error *settle(pdv_scope *scope, pdv_tensor **tensor) {
-  if (!scope) return pdv_tensor_wait(*tensor, NULL);
-  pdv_error *error = pdvi_scope_check(scope);
-  if (!error) error = pdvi_scope_resolve(scope, *tensor, "the tensor", tensor);
-  if (!error && (*tensor)->is_variable && scope->executor) {
+pdv_error *pdvi_value_await(pdv_scope *scope, pdv_tensor *tensor) {
+  pdv_error *error = NULL;
+  if (scope && scope->executor && tensor->is_variable) {
     error = pdvi_async_check_may_wait(scope->context, "reading a variable");
     if (!error) error = pdvi_async_drain(scope->executor, scope);
   }
-  return error ? error : pdv_tensor_wait(*tensor, scope);
+  return error ? error : pdv_tensor_wait(tensor, scope);
 }
 
 pdv_error *pdvi_values_read(pdv_scope *scope, pdv_tensor *tensor, pdvi_values *out_values) {
   *out_values = (pdvi_values){0};
-  pdv_error *error = settle(scope, &tensor);
+  pdv_error *error = scope ? pdvi_scope_check(scope) : NULL;
+  if (!error && scope) error = pdvi_scope_resolve(scope, tensor, "the tensor", &tensor);
+  if (!error) error = pdvi_value_await(scope, tensor);
   if (error) return error;
   int replicas = tensor->device->replica_count;
   out_values->each = pdvi_allocate((size_t)replicas * sizeof *out_values->each);

@@ -14,6 +14,9 @@ typedef struct pdvi_values {
   pdvi_value *each; /* by replica */
 } pdvi_values;
 
+/* Blocks until `tensor` has the value that the next op of `scope`, which may be NULL, would see. */
+pdv_error *pdvi_value_await(pdv_scope *scope, pdv_tensor *tensor);
+
 /* Blocks, under `scope`'s limits, and copies out a tensor or variable: one value for each replica
  * beneath it. In a replica's scope that is the replica's own part; in an async scope a variable is
  * read after the ops queued so far. It runs no op. `scope` may be NULL. After an error `out_values`

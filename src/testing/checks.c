@@ -26,10 +26,7 @@ static check check_at(pdv_scope *scope, const char *what, const char *file, int 
 /* Takes `error`, which may be NULL, and ends the check with it. */
 static void conclude(const check *c, pdv_error *error) {
   if (!error) return;
-  pdv_error *placed =
-      pdvi_error_located(pdv_error_code(error), pdv_error_replica(error), "%s:%d: %s", c->site.file,
-                         c->site.line, pdv_error_message(error));
-  pdv_error_release(error);
+  pdv_error *placed = pdvi_error_prefix(error, "%s:%d", c->site.file, c->site.line);
   pdvi_test *test = c->scope->context->test;
   /* A cancellation, or what follows the explorer's, would hide the failure that caused it. */
   pdv_error *given_up = pdvi_schedule_cancellation();
@@ -138,9 +135,9 @@ void pdv_check_mirrored_at(pdv_scope *scope, pdv_tensor *x, const char *what, co
   pdv_assert_mirrored(sync, &x, 1);
   pdv_error *error = pdv_scope_close(sync);
   if (error && !had_failed)
-    conclude(&c, pdvi_error_located(pdv_error_code(error), pdv_error_replica(error), "%s: %s",
-                                    c.site.what, pdv_error_message(error)));
-  pdv_error_release(error);
+    conclude(&c, pdvi_error_prefix(error, "%s", c.site.what));
+  else
+    pdv_error_release(error);
 }
 
 /* `writer` is the replica whose value it must match. The caller holds the test's lock. */

@@ -144,9 +144,11 @@ static pdv_error *name_run(const runner *r, uint64_t seed, pdv_error *error) {
   pdvi_text text = pdvi_text_in(name, sizeof name);
   pdvi_text_add(&text, "%d replica%s, %s", r->replicas, r->replicas == 1 ? "" : "s", mode);
   if (r->options.schedules) pdvi_text_add(&text, ", seed %" PRIu64, seed);
-  pdv_error *named = pdvi_error_located(
-      pdv_error_code(error), pdv_error_replica(error), "%s: %s%s", name, pdv_error_message(error),
-      r->is_left_behind ? ". Its threads could not be stopped, and are left behind" : "");
+  if (!r->is_left_behind) return pdvi_error_prefix(error, "%s", name);
+  pdv_error *named =
+      pdvi_error_located(pdv_error_code(error), pdv_error_replica(error),
+                         "%s: %s. Its threads could not be stopped, and are left behind", name,
+                         pdv_error_message(error));
   pdv_error_release(error);
   return named;
 }

@@ -232,8 +232,10 @@ TEST(bad_arguments_are_refused) {
   EXPECT_ERROR(pdv_checkpoint_save(s, path, STATE(NULL, w)), PDV_INVALID_ARGUMENT, "names");
   EXPECT_ERROR(pdv_checkpoint_save(s, path, STATE(NAMES(NULL), w)), PDV_INVALID_ARGUMENT, "name");
   EXPECT_ERROR(pdv_checkpoint_save(s, path, STATE(NAMES("w"), NULL)), PDV_INVALID_ARGUMENT, "NULL");
-  EXPECT_ERROR(pdv_checkpoint_save(s, path, second_per_replica(STATE(NAMES("w@1", "w"), w, w))),
-               PDV_INVALID_ARGUMENT, "w@1");
+  EXPECT_ERROR(pdv_checkpoint_save(s, path, STATE(NAMES("w@1"), w)), PDV_INVALID_ARGUMENT,
+               "\"w@1\": a name that ends in '@' and digits");
+  EXPECT_ERROR(pdv_checkpoint_save(s, path, second_per_replica(STATE(NAMES("w", "a@b@07"), w, w))),
+               PDV_INVALID_ARGUMENT, "a@b@07", "reserved");
   EXPECT_ERROR(restore(s, STATE(NAMES("w"), floats(s, "1"))), PDV_INVALID_ARGUMENT,
                "not a variable");
   EXPECT_ERROR(pdv_parallel_run(rig.parallel, save_on_replica, saved, NULL),
@@ -242,6 +244,7 @@ TEST(bad_arguments_are_refused) {
   saved->key_count = 1;
   EXPECT_ERROR(pdv_checkpoint_save(s, path, saved), PDV_INVALID_ARGUMENT, "reserved");
   expect_contents("pardev.checkpoint=1 w ");
+  EXPECT_OK(pdv_checkpoint_save(s, path, STATE(NAMES("w@", "w@1a", "w1"), w, w, w)));
 }
 
 static pdv_checkpoint *swept;

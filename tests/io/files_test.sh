@@ -84,15 +84,28 @@ array over the limit
 END
 }
 
-test_a_million_entries_take_linear_time_and_memory() {
+test_the_most_entries_take_linear_time_and_memory() {
   skip_if_sanitized 'a sanitizer needs more address space than the cap'
   awk 'BEGIN {
-    for (i = 999999; i >= 0; i--)
+    for (i = 262143; i >= 0; i--)
       printf "\"%d\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[%d,%d]},", i, i, i + 1
     print "\"__metadata__\":null}"
-  }' | cat <(echo '{') - | safetensors many 1000000
-  run 0 capped 400 pardev inspect many
-  equal "$(wc -l <out)" 1000001
+  }' | cat <(echo '{') - | safetensors many 262144
+  run 0 capped 130 pardev inspect many
+  equal "$(wc -l <out)" 262145
+}
+
+# crowded START MEMBER CAUSE: a header of 100 MB, all of one member.
+crowded() {
+  { length 100000000 && echo "$1" && { yes "$2," || true; } | head -c 100000000; } >crowded
+  refused 1 "more than the limit of $3" capped 220 pardev inspect crowded
+}
+
+test_a_header_with_too_many_of_anything_is_refused_when_it_gets_there() {
+  skip_if_sanitized 'a sanitizer needs more address space than the cap'
+  crowded '{' "$(entry a U8 0 0,0)" '262144 tensors'
+  crowded '{' "$(entry a U8 "0$(printf ',%d' {1..63})" 0,0)" '2097152 axes'
+  crowded '{"__metadata__":{' '"":""' '65536 keys'
 }
 
 interchange() {

@@ -45,6 +45,15 @@ TEST(entries_and_metadata_are_listed_by_name) {
                pdv_file_metadata(file, "z"));
 }
 
+TEST(types_that_pardev_lacks_are_listed_with_their_sizes) {
+  pdv_file *file = open_file(write_safetensors(
+      "{'a':" ENTRY("F6_E3M2", "2,2", "0,3") ",'b':" ENTRY("NEWER", "5", "3,4") "}", NULL, 4));
+  assert_int_equal(pdv_file_find(file, "a")->bytes, 3);
+  assert_int_equal(pdv_file_find(file, "b")->bytes, 1);
+  file = open_file(write_npy(DICT("'|S3'", "(2,)"), NULL, 8));
+  assert_int_equal(pdv_file_find(file, "")->bytes, 6);
+}
+
 TEST(a_file_may_hold_nothing) {
   const char *headers[] = {"{}", "{'__metadata__':null}", "{'__metadata__':{}}"};
   for (int i = 0; i < COUNT_OF(headers); i++) {
@@ -77,6 +86,10 @@ TEST(damaged_safetensors_are_refused_with_the_cause) {
       {"{'a':" ENTRY("U8", "2", "0,2") ",'b':" ENTRY("U8", "0", "1,1") "}", 2, "overlap"},
       {"{'a':" ENTRY("F4", "1", "1,0") "}", 1, "ends before it begins"},
       {"{'a':" ENTRY("F32", "2", "0,4") "}", 4, "4 bytes, which is not the size of float32[2]"},
+      {"{'a':" ENTRY("F8_E4M3", "3", "0,4") "}", 4, "not the size of F8_E4M3[3]"},
+      {"{'a':" ENTRY("C64", "1", "0,4") "}", 4, "not the size of C64[1]"},
+      {"{'a':" ENTRY("F6_E2M3", "4", "0,4") "}", 4, "not the size of F6_E2M3[4]"},
+      {"{'a':" ENTRY("F4", "3", "0,1") "}", 1, "not the size of F4[3]"},
       {"{'a':" ENTRY("F32", "4611686018427387904", "0,0") "}", 0, "overflows"},
       {"{'a':" ENTRY("U8", "9223372036854775807", "0,9223372036854775807") "}", 1, "cut short"},
       {"{'a':" ENTRY("U8", "1", "0,18446744073709551617") "}", 1, "a whole number"},
@@ -153,6 +166,9 @@ TEST(damaged_npy_files_are_refused_with_the_cause) {
   static const char *const rows[][2] = {
       {DICT("'<f4'", "(3,)"), "cut short: the array ends 4 bytes past"},
       {DICT("'|V2'", "(5,)"), "cut short"},
+      {DICT("'<c16'", "()"), "the array ends 8 bytes past"},
+      {DICT("'<U3'", "()"), "the array ends 4 bytes past"},
+      {DICT("'<M8[s]'", "(2,)"), "the array ends 8 bytes past"},
       {DICT("'<f8'", "(4294967296, 4294967296)"), "overflows"},
       {DICT("'<f4'", "(-1,)"), "a whole number"},
       {DICT("'<f4'", "(2)"), "expected ','"},
@@ -189,6 +205,9 @@ TEST(other_things_are_called_what_they_are) {
   static const char *const rows[][2] = {
       {"PK\3\4\x14....\t...", ".npz"},
       {"\x80\2\x8A\nl\xFC\x9C........", "pickle"},
+      {"\x80\3}q.X\1...aq\1K\1s.", "pickle"},
+      {"\x80\4\x95\n.......}\x94", "pickle"},
+      {"\x80\5\x95\n.......}\x94", "pickle"},
       {"version https://git-lfs.example/spec/v1\n", "Git LFS"},
       {"{\"vocab\": 50257}", "neither"},
   };

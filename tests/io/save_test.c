@@ -120,6 +120,17 @@ TEST_IN_BOTH_MODES(tensors_stream_from_any_device) {
   EXPECT_TENSOR(pdv_load(host, file, "w", NULL), "3");
 }
 
+TEST(a_variable_is_saved_after_the_updates_that_the_limit_has_queued) {
+  pdv_scope *host = open_cpus(1);
+  pdv_tensor *w = pdv_variable(host, floats(host, "1"));
+  pdv_scope *s = async_scope_on(cpu(0));
+  pdv_assign_add(s, w, block_on(s, floats(s, "1"), EVERY_REPLICA));
+  int opener = start_thread(open_gate_when_all_sleep, NULL);
+  EXPECT_OK(pdv_save_npy(path_of("file"), w, OPTIONS(.limit = s)));
+  EXPECT_OK(join_thread(opener));
+  EXPECT_TENSOR(pdv_load(host, open_file(path_of("file")), NULL, NULL), "2");
+}
+
 TEST(bad_arguments_leave_the_old_file) {
   pdv_scope *parallel = open_parallel(2);
   pdv_scope *s = scope_on(cpu(0));
@@ -142,6 +153,10 @@ TEST(bad_arguments_leave_the_old_file) {
     EXPECT_ERROR(pdv_save_npy(path, x, options), PDV_INVALID_ARGUMENT, "cannot hold metadata");
   }
   EXPECT_ERROR(pdv_save_safetensors(path, NULL, NULL, -1, NULL), PDV_INVALID_ARGUMENT, "negative");
+  EXPECT_ERROR(pdv_save_safetensors(path, NULL, NULL, 262145, NULL), PDV_INVALID_ARGUMENT,
+               "at most");
+  EXPECT_ERROR(pdv_save_safetensors(path, NULL, NULL, 0, OPTIONS(.key_count = 65537)),
+               PDV_INVALID_ARGUMENT, "at most");
   EXPECT_ERROR(pdv_save_npy(path, NULL, NULL), PDV_INVALID_ARGUMENT, "NULL");
   EXPECT_ERROR(pdv_save_safetensors(path, NAMES("w"), TENSORS(floats(parallel, "{1|2}")), 1, NULL),
                PDV_UNIMPLEMENTED, path, "tensor \"w\"", "pdv_unpack");
