@@ -54,6 +54,14 @@ PDV_API void pdv_scope_set_deadline(pdv_scope *scope, double seconds);
  * CANCELLED. Any thread may call it while the scope is open. */
 PDV_API void pdv_scope_cancel(pdv_scope *scope);
 
+/* For what only the waiting thread can find out, such as a signal that an interpreter has noted.
+ * While this thread waits or polls under the scope or one nested in it, it calls `interrupt` about
+ * every 50 ms, under no lock of the library's. Returning true cancels the scope. NULL takes it
+ * away.
+ */
+typedef bool pdv_interrupt_fn(void *arg);
+PDV_API void pdv_scope_set_interrupt(pdv_scope *scope, pdv_interrupt_fn *interrupt, void *arg);
+
 /* NULL while work should go on; else the cancellation or deadline that ends it. A replica's scope
  * is also cancelled when another replica fails. */
 PDV_API PDV_MUST_USE pdv_error *pdv_scope_poll(pdv_scope *scope);

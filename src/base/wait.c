@@ -52,7 +52,15 @@ static bool try_yield(pdvi_waiter *waiter) {
   return true;
 }
 
+static PDVI_THREAD_LOCAL int64_t next_sleep_ends = PDVI_NEVER;
+
+void pdvi_end_next_sleep_by(int64_t deadline) {
+  next_sleep_ends = pdvi_sooner(next_sleep_ends, deadline);
+}
+
 static void sleep_on(pdvi_bell *bell, unsigned value, int64_t deadline) {
+  deadline = pdvi_sooner(deadline, next_sleep_ends);
+  next_sleep_ends = PDVI_NEVER;
   struct timespec until = pdvi_timespec(deadline);
   syscall(SYS_futex, bell, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == PDVI_NEVER ? NULL : &until,
           NULL, FUTEX_BITSET_MATCH_ANY);

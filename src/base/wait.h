@@ -63,6 +63,9 @@ static inline pdvi_waiter pdvi_waiter_on(pdvi_bell *bell, bool crowded) {
 /* Passes a little time, or sleeps until a ring or `deadline`. It may return early. */
 void pdvi_waiter_pause(pdvi_waiter *waiter, int64_t deadline);
 
+/* Gives the next sleep of this thread, in whichever wait, a deadline besides its own. */
+void pdvi_end_next_sleep_by(int64_t deadline);
+
 void pdvi_wake_sleepers(pdvi_bell *bell, const void *address);
 
 /* Neither makes a system call unless someone sleeps. */

@@ -10,6 +10,8 @@
 #include "runtime/job.h"
 #include "runtime/recorder.h"
 
+#define INTERRUPT_NANOSECONDS (PDVI_SECOND / 20)
+
 typedef struct many_handles {
   pdvi_block block;
   pdv_tensor *handles[];
@@ -299,11 +301,38 @@ void pdv_scope_cancel(pdv_scope *scope) {
   pdvi_wake_all();
 }
 
+void pdv_scope_set_interrupt(pdv_scope *scope, pdv_interrupt_fn *interrupt, void *arg) {
+  if (!is_real(scope)) return;
+  scope->interrupt.ask = interrupt;
+  scope->interrupt.arg = arg;
+  scope->interrupt.thread = pthread_self();
+  scope->interrupt.due = 0;
+}
+
+static void ask_interrupt(pdv_scope *scope) {
+  int64_t now = pdvi_now();
+  if (now >= scope->interrupt.due) {
+    if (scope->interrupt.due && scope->interrupt.ask(scope->interrupt.arg)) pdv_scope_cancel(scope);
+    scope->interrupt.due = pdvi_now() + INTERRUPT_NANOSECONDS;
+  }
+  pdvi_end_next_sleep_by(scope->interrupt.due);
+}
+
+void pdvi_scope_ask_interrupts(const pdv_scope *scope) {
+  /* Those threads look at scopes that a user's thread is changing. */
+  if (pdvi_on_library_thread()) return;
+  for (pdv_scope *at = (pdv_scope *)scope; at; at = at->parent)
+    if (at->interrupt.ask && pthread_equal(at->interrupt.thread, pthread_self()) &&
+        !atomic_load(&at->cancelled))
+      ask_interrupt(at);
+}
+
 pdv_error *pdvi_deadline_error(void) {
   return pdv_error_new(PDV_DEADLINE_EXCEEDED, "the scope's deadline has passed");
 }
 
 pdv_error *pdvi_scope_cancellation(const pdv_scope *scope, bool waiting) {
+  if (waiting) pdvi_scope_ask_interrupts(scope);
   for (const pdv_scope *at = scope; at; at = at->parent)
     if (atomic_load(&at->cancelled)) return pdv_error_new(PDV_CANCELLED, "the scope was cancelled");
   if (scope->within) return pdvi_job_cancellation(scope->within->job, waiting);

@@ -1,6 +1,8 @@
 #ifndef PDVI_RUNTIME_SCOPE_H
 #define PDVI_RUNTIME_SCOPE_H
 
+#include <pthread.h>
+
 #include <pardev/scope.h>
 
 #include "base/recycler.h"
@@ -38,6 +40,13 @@ struct pdv_scope {
   bool is_lent;    /* to a callback, which must not close it */
   bool is_closed;
   bool has_pattern;
+
+  struct {
+    pdv_interrupt_fn *ask;
+    void *arg;
+    pthread_t thread;
+    int64_t due; /* 0 until the first wait */
+  } interrupt;
 
   struct pdvi_recorder *recorder;
   struct pdvi_frame *frame; /* if it begins a step; set before its first op */
@@ -91,6 +100,10 @@ pdv_error *pdvi_scope_resolve(pdv_scope *scope, pdv_tensor *tensor, const char *
 /* What has cancelled the scope, or NULL. A failure on another replica counts only if `waiting`, so
  * that which replicas fail does not depend on timing. */
 pdv_error *pdvi_scope_cancellation(const pdv_scope *scope, bool waiting);
+
+/* Asks the interrupts that this thread has set, if they are due, and ends its next sleep in time to
+ * ask again. A wait that looks at no cancellation calls this itself. */
+void pdvi_scope_ask_interrupts(const pdv_scope *scope);
 
 /* One turn of a wait under `limit`, which may be NULL: its error, or else a pause. */
 pdv_error *pdvi_scope_pause(pdv_scope *limit, pdvi_waiter *waiter);

@@ -175,6 +175,7 @@ static pdv_error *await(pdvi_job *job) {
       pdvi_waiter_pause(&waiter, PDVI_NEVER);
       continue;
     }
+    pdvi_scope_ask_interrupts(job->scope);
     if (!reason && may_abandon(job) && (reason = reason_to_leave(job)))
       leave_at = pdvi_now() + GRACE_NANOSECONDS;
     if (pdvi_is_past(leave_at)) return reason;

@@ -257,3 +257,30 @@ TEST(a_long_wait_for_an_op_is_reported_again_and_again_and_is_no_error) {
   assert_string_equal(event.op, "block");
   assert_string_equal(event.device, LOCAL "PARALLEL:0");
 }
+
+typedef struct asked {
+  pthread_t thread;
+  int count;
+  bool elsewhere;
+} asked;
+
+static bool interrupt_when_asked_twice(void *arg) {
+  asked *seen = arg;
+  seen->elsewhere |= !pthread_equal(seen->thread, pthread_self());
+  return ++seen->count == 2;
+}
+
+TEST_IN_BOTH_MODES(an_interrupt_is_asked_on_the_waiting_thread_until_it_cancels) {
+  pdv_scope *outer = open_parallel(2);
+  pdv_scope *interruptible = pdv_scope_nest(outer);
+  asked seen = {.thread = pthread_self()};
+  pdv_scope_set_interrupt(interruptible, interrupt_when_asked_twice, &seen);
+  pdv_scope *s = pdv_scope_nest(interruptible);
+  pdv_tensor *blocked = block_on(s, floats(s, "1"), REPLICA(1));
+  EXPECT_ERROR(pdv_tensor_wait(blocked, s), PDV_CANCELLED, "the scope was cancelled");
+  EXPECT_ERROR(close_and_wait(s), PDV_CANCELLED, "the scope was cancelled");
+  EXPECT_OK(pdv_scope_close(interruptible));
+  assert_int_equal(seen.count, 2);
+  assert_false(seen.elsewhere);
+  expect_device_works(outer);
+}
