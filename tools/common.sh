@@ -63,7 +63,7 @@ build_in() { configure_in "$1" && ninja -C "$1" "${@:2}" >&2; }
 
 # Prints the path of a Python that has $python_packages. All of the checkout's builds share it, and
 # test files that run side by side may all call this. It fails if the packages cannot be had.
-test_python() (
+python_for_tests() (
   local folder=$root/build/test-python
   mkdir -p "$root/build"
   exec 9>"$folder.lock"

@@ -1,4 +1,4 @@
-"""Prints the test accuracy of train_mlp's checkpoint, with nothing of pardev: accuracy.py FILE DIR"""
+"""Prints the test accuracy of train_mlp's checkpoint, without pardev: accuracy.py FILE DIR"""
 
 import gzip
 import sys

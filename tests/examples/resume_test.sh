@@ -31,8 +31,7 @@ test_so_it_has_on_fashion_mnist_and_numpy_finds_its_accuracy() {
   train first --data "$real_data" --steps 500 --save model
   train resumed --data "$real_data" --steps 530 --resume model
   same_result unbroken resumed
-  local python
-  python=$(source "$root/tools/common.sh" && test_python) || skip 'NumPy and safetensors cannot be installed'
+  need_python
   run 0 "$python" "$root/tests/examples/accuracy.py" model "$real_data"
   # Another order of sums may tip an image or two of the 10,000.
   holds '.[0].test_accuracy - .[1] | fabs < 0.00025' first out

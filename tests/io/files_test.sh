@@ -110,9 +110,7 @@ test_a_header_with_too_many_of_anything_is_refused_when_it_gets_there() {
 
 interchange() {
   skip_if_sanitized 'Python cannot load a sanitized library'
-  local python
-  python=$(source "$root/tools/common.sh" && test_python) ||
-    skip 'NumPy and safetensors could not be installed'
+  need_python
   "$python" "$root/tests/io/interchange.py" "$build/lib/libpardev.so" "$1"
 }
 

@@ -31,6 +31,12 @@ skip_if_sanitized() { [[ $(configured cflags) != *-fsanitize* ]] || skip "$1"; }
 
 skip_under_tsan() { [[ $(configured cflags) != *-fsanitize=thread* ]] || skip "$1"; }
 
+# Sets $python to an interpreter with NumPy, safetensors and pytest, or skips the test.
+need_python() {
+  python=$(source "$root/tools/common.sh" && python_for_tests) ||
+    skip 'the Python packages cannot be installed'
+}
+
 # run STATUS COMMAND...: it must exit with STATUS. Its output is left in ./out and ./err.
 run() {
   local expected=$1 status=0

@@ -9,7 +9,7 @@ sdist=pardev-$version.tar.gz
 make_sdist() {
   skip_if_sanitized 'it is about building, and the plain build runs it'
   [[ $(configured python_choice) == with_python ]] || skip 'configure found no Python'
-  python=$(source "$root/tools/common.sh" && test_python) || skip 'the Python packages cannot be installed'
+  need_python
   run 0 env -C "$root" "$python" -B -m hatchling build --target sdist --directory "$PWD"
 }
 
