@@ -57,8 +57,7 @@ PDV_API void pdv_scope_cancel(pdv_scope *scope);
 /* For what only the waiting thread can find out, such as a signal that an interpreter has noted.
  * While this thread waits or polls under the scope or one nested in it, it calls `interrupt` about
  * every 50 ms, under no lock of the library's. Returning true cancels the scope. NULL takes it
- * away.
- */
+ * away; `arg` must last until then, or until the scope's ops have ended and it is closed. */
 typedef bool pdv_interrupt_fn(void *arg);
 PDV_API void pdv_scope_set_interrupt(pdv_scope *scope, pdv_interrupt_fn *interrupt, void *arg);
 
