@@ -12,6 +12,7 @@
 #define PARDEV_PARDEV_H
 
 #include <pardev/checkpoint.h>
+#include <pardev/cluster.h>
 #include <pardev/collective.h>
 #include <pardev/combine.h>
 #include <pardev/context.h>

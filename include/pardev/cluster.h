@@ -1,0 +1,41 @@
+/* Several processes, launched by mpirun or Slurm. MPI is loaded by the first of these calls; see
+ * docs/clusters.md. A call that is said to be collective must be made by every process, and such
+ * calls in one order. */
+#ifndef PARDEV_CLUSTER_H
+#define PARDEV_CLUSTER_H
+
+#include <pardev/parallel.h>
+
+PDV_BEGIN_DECLS
+
+typedef struct pdv_cluster pdv_cluster;
+
+typedef struct pdv_cluster_options {
+  size_t size;
+  /* The address of an MPI_Comm, which is duplicated; default MPI_COMM_WORLD. A program that uses MPI
+   * itself must have initialised it with MPI_THREAD_MULTIPLE. */
+  const void *communicator;
+  const char *channel; /* the path of the channel library; default: found for the launcher */
+  double seconds;      /* how long a process may be silent when it must answer; default 300 */
+  size_t chunk_bytes;  /* the largest piece of a collective's data in one message; at most 1 GiB */
+} pdv_cluster_options;
+
+/* Collective, and blocks. Initialises MPI unless the program has. */
+PDV_API PDV_MUST_USE pdv_error *pdv_cluster_open(const pdv_cluster_options *options,
+                                                 pdv_cluster **out_cluster);
+
+/* Collective: it blocks until every process has called it, or one falls silent. Close the contexts
+ * that use the cluster first. If the cluster initialised MPI it finalises it, and no other can be
+ * opened; unless it returns an error, after which the launcher ends the job when the process exits.
+ */
+PDV_API PDV_MUST_USE pdv_error *pdv_cluster_close(pdv_cluster *cluster);
+
+/* This process among all, and among those on its host. */
+PDV_API int pdv_cluster_rank(const pdv_cluster *cluster);
+PDV_API int pdv_cluster_size(const pdv_cluster *cluster);
+PDV_API int pdv_cluster_local_rank(const pdv_cluster *cluster);
+PDV_API int pdv_cluster_local_size(const pdv_cluster *cluster);
+
+PDV_END_DECLS
+
+#endif
