@@ -12,8 +12,8 @@ typedef struct pdv_cluster pdv_cluster;
 
 typedef struct pdv_cluster_options {
   size_t size;
-  /* The address of an MPI_Comm, which is duplicated; default MPI_COMM_WORLD. A program that uses MPI
-   * itself must have initialised it with MPI_THREAD_MULTIPLE. */
+  /* The address of an MPI_Comm, which is duplicated; default MPI_COMM_WORLD. A program that uses
+   * MPI itself must have initialised it with MPI_THREAD_MULTIPLE. */
   const void *communicator;
   const char *channel; /* the path of the channel library; default: found for the launcher */
   double seconds;      /* how long a process may be silent when it must answer; default 300 */

@@ -1,4 +1,5 @@
-/* A cluster as the library sees it: ordered messages, and transfers of bulk data, between processes.
+/* A cluster as the library sees it: ordered messages, and transfers of bulk data, between
+ * processes.
  *
  * MPI makes progress only while it is called. So a thread that waits for another process polls, and
  * the cluster's own thread polls when nobody else has for a while. One lock covers the channel and
@@ -25,10 +26,16 @@ int pdvi_cluster_host_of(const pdv_cluster *cluster, int process);
 
 /* Collective, and blocks, without the lock. Gives each process every one's message, by rank, in
  * memory that the caller frees with one pdvi_free. A process that passes an `error`, which this
- * takes, fails the call in all. `what` names the call: a process that gives another, that is late by
- * the cluster's `seconds` or that has closed is named in the error. */
+ * takes, fails the call in all. `what` names the call: a process that gives another, that is late
+ * by the cluster's `seconds` or that has closed is named in the error. Lateness also breaks the
+ * cluster. */
 pdv_error *pdvi_cluster_gather(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
                                pdv_error *error, pdvi_reader **out_messages);
+
+/* For benchmarks: MPI's own blocking sum of float32 or float64, `times` over. Collective. It alone
+ * waits under the lock, and with no deadline. `to` may be `from`. */
+pdv_error *pdvi_cluster_channel_sum(pdv_cluster *cluster, const void *from, void *to, size_t bytes,
+                                    pdv_dtype dtype, int64_t times);
 
 void pdvi_post_lock(pdv_cluster *cluster);
 void pdvi_post_unlock(pdv_cluster *cluster);
@@ -38,7 +45,8 @@ bool pdvi_post_poll(pdv_cluster *cluster);
 
 /* One turn of a wait that another process ends, in place of pdvi_waiter_pause. It polls, and if
  * nothing moved it pauses. Its sleeps are short, since no ring announces a message. It leaves the
- * waiter's `started` and stage as pdvi_waiter_pause would, so that callers can watch for a deadline.
+ * waiter's `started` and stage as pdvi_waiter_pause would, so that callers can watch for a
+ * deadline.
  */
 void pdvi_post_pause(pdv_cluster *cluster, pdvi_waiter *waiter, int64_t deadline);
 
@@ -58,28 +66,31 @@ struct pdvi_listener {
   void (*receive)(pdvi_listener *self, int from, pdvi_reader *message);
   /* Under the lock: pdvi_post_check has a new answer, as a process closed or the cluster broke. */
   void (*notice_loss)(pdvi_listener *self);
-  /* Optional. Without the lock, on any polling thread and on several at once, while `pending` is not
-   * zero; the cluster's thread does not go idle meanwhile. True if anything moved. */
+  /* Optional. Without the lock, on any polling thread and on several at once, while `pending` is
+   * not zero; the cluster's thread does not go idle meanwhile. True if anything moved. */
   bool (*work)(pdvi_listener *self);
   atomic_int pending;
   void (*destroy)(pdvi_listener *self);
 };
 
-/* NULL until one is set. Messages of a topic that has no listener yet are kept for it. */
+/* NULL until one is set. Messages of a topic that has no listener yet are kept, and it receives
+ * them as it is set. */
 pdvi_listener *pdvi_post_listener(pdv_cluster *cluster, pdvi_topic topic);
 void pdvi_post_listen(pdv_cluster *cluster, pdvi_topic topic, pdvi_listener *listener);
 
 /* Copies the message and never waits; `receive` may call it too. Messages from one process to
  * another arrive in the order that they were sent. One that cannot be sent, as when its writer has
- * failed, breaks the cluster. One to a process that is lost is dropped. `to` is not this process. */
+ * failed, breaks the cluster. One to a process that is lost is dropped. `to` is not this process.
+ */
 void pdvi_post_send(pdv_cluster *cluster, int to, pdvi_topic topic, const pdvi_writer *message);
 
-/* Lent, and NULL unless nothing more will come from that process. A process that closes is lost only
- * after all its messages have been delivered. */
+/* Lent, and NULL unless nothing more will come from that process. A process that closes is lost
+ * only after all its messages have been delivered. */
 pdv_error *pdvi_post_check(const pdv_cluster *cluster, int process);
 
-/* Takes `error`. For good: every process is lost, the others are told why if they can be, and MPI is
- * not called again. The listeners hear from the next poll, and never from within this or a send. */
+/* Takes `error`. For good: every process is lost, the others are told why if they can be, and MPI
+ * is not called again. The listeners hear from the next poll, and never from within this or a send.
+ */
 void pdvi_post_break(pdv_cluster *cluster, pdv_error *error);
 
 /* Transfers go straight between the callers' memory. Those with one pair of processes and one tag
