@@ -1,18 +1,11 @@
 /* Contexts, and what they own: devices, groups, executors and plugins. */
 #include "native.h"
 
-static pdv_error *close_unlocked(pdv_context *context) {
-  PyThreadState *unlocked = PyEval_SaveThread();
-  pdv_error *error = pdv_context_close(context);
-  PyEval_RestoreThread(unlocked);
-  return error;
-}
-
 static void destroy_context(handle *self) {
   /* Its threads may be waiting for one that the interpreter has ended. */
   if (is_exiting()) return;
   if (self->spare) pdv_error_release(pdv_scope_close(self->spare));
-  pdv_error_release(close_unlocked(self->pointer));
+  if (self->pointer) drop_context(self->pointer, self->host);
   pdv_device_release(self->host);
 }
 
@@ -26,9 +19,7 @@ static void drop_spare(handle *executor) {
 static void destroy_executor(handle *self) {
   if (is_exiting()) return;
   drop_spare(self);
-  PyThreadState *unlocked = PyEval_SaveThread();
-  pdv_error_release(pdv_executor_close(self->pointer));
-  PyEval_RestoreThread(unlocked);
+  drop_executor(self->pointer, self->context->host);
 }
 
 const handle_kind context_kind = {"context", destroy_context};
@@ -63,27 +54,45 @@ static PyObject *context_create(PyObject *Py_UNUSED(module), PyObject *args) {
   return (PyObject *)self;
 }
 
-static PyObject *context_close(PyObject *Py_UNUSED(module), PyObject *args) {
-  handle *self;
-  int may_wait;
-  if (!PyArg_ParseTuple(args, "Op", &self, &may_wait)) return NULL;
-  /* Closing twice, or in a forked child, does nothing. */
-  if (!handle_of((PyObject *)self, &context_kind)) {
-    PyErr_Clear();
-    return Py_NewRef(Py_None);
-  }
-  /* The library would wait for callbacks too, but deaf to Ctrl-C. */
-  while (self->runs && may_wait) {
-    PyThreadState *unlocked = PyEval_SaveThread();
-    sleep_briefly();
-    PyEval_RestoreThread(unlocked);
-    release_deferred();
-    if (PyErr_CheckSignals()) return NULL;
-  }
-  if (self->runs) return Py_NewRef(Py_None);
+static pdv_context *take_context(handle *self) {
   pdv_context *context = self->pointer;
   self->pointer = NULL;
-  return none_or_raise(close_unlocked(context));
+  return context;
+}
+
+/* Closing twice, or in a forked child, does nothing. */
+static bool is_open(PyObject *context) {
+  if (handle_of(context, &context_kind)) return true;
+  PyErr_Clear();
+  return false;
+}
+
+static PyObject *context_close(PyObject *Py_UNUSED(module), PyObject *object) {
+  if (!is_open(object)) return Py_NewRef(Py_None);
+  handle *self = (handle *)object;
+  call c;
+  if (!call_begin_wait(&c, self)) return NULL;
+  /* Callbacks need the context until they have returned. */
+  pdv_error *error = NULL;
+  while (self->runs && !error) {
+    call_unlock(&c);
+    sleep_briefly();
+    error = pdv_scope_poll(c.scope);
+    call_lock(&c);
+    release_deferred();
+  }
+  if (!error) {
+    pdv_context *context = take_context(self);
+    call_unlock(&c);
+    error = close_context(context, c.scope);
+  }
+  return call_end(&c, error) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *context_drop(PyObject *Py_UNUSED(module), PyObject *object) {
+  handle *self = (handle *)object;
+  if (is_open(object) && !self->runs) drop_context(take_context(self), self->host);
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *devices(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -189,7 +198,8 @@ static PyObject *executor_cancel(PyObject *Py_UNUSED(module), PyObject *object) 
 }
 
 PyMethodDef context_functions[] = {{"context_create", context_create, METH_VARARGS, NULL},
-                                   {"context_close", context_close, METH_VARARGS, NULL},
+                                   {"context_close", context_close, METH_O, NULL},
+                                   {"context_drop", context_drop, METH_O, NULL},
                                    {"devices", devices, METH_VARARGS, NULL},
                                    {"parallel_create", parallel_create, METH_VARARGS, NULL},
                                    {"plugin_load", plugin_load, METH_VARARGS, NULL},

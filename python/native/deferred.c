@@ -28,9 +28,10 @@ bool is_exiting(void) { return atomic_load(&exiting); }
 
 bool enter_interpreter(bool even_at_exit, PyGILState_STATE *out_state) {
   bool is_visiting = begin_visit();
-  if (is_visiting || even_at_exit) *out_state = PyGILState_Ensure();
+  bool may_enter = is_visiting || (even_at_exit && Py_IsInitialized());
+  if (may_enter) *out_state = PyGILState_Ensure();
   if (is_visiting) end_visit();
-  return is_visiting || even_at_exit;
+  return may_enter;
 }
 
 void release_deferred(void) {

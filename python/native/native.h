@@ -149,6 +149,15 @@ PyObject *call_end_with(call *c, pdv_tensor *result);
 /* For about a millisecond. */
 void sleep_briefly(void);
 
+/* closing.c */
+
+/* Without the interpreter lock. It gives up `context`, if any, even when `limit` ends the wait. */
+pdv_error *close_context(pdv_context *context, pdv_scope *limit);
+
+/* With the interpreter lock. They wait for no work, and report nothing. */
+void drop_context(pdv_context *context, pdv_device *host);
+void drop_executor(pdv_executor *executor, pdv_device *host);
+
 /* replica.c */
 
 /* A handle that lends `scope` to this thread, until scope_take has closed it. */
@@ -173,7 +182,8 @@ void release_deferred(void);
 void note_exit(void);
 bool is_exiting(void);
 
-/* Takes the interpreter lock, unless the interpreter is exiting and `even_at_exit` is false. */
+/* Takes the interpreter lock, unless the interpreter is exiting. With `even_at_exit` it still does
+ * during the functions of atexit. */
 bool enter_interpreter(bool even_at_exit, PyGILState_STATE *out_state);
 
 void reset_deferred_in_child(void);

@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 /* How long a run that was interrupted, or is past its deadline, waits for its callbacks. */
 enum { GRACE_PAUSES = 300 };
@@ -85,6 +86,8 @@ static void call_body(pdv_scope *scope, void *arg) {
   *thread = PyThread_get_thread_ident();
   PyObject *failure = replica ? PyObject_CallObject(self->body, replica) : NULL;
   *thread = 0;
+  /* The body forked, and this is the child, whose only thread has nobody to return to. */
+  if (self->context->forks != package.forks) _exit(failure != Py_None);
   fail_with(scope, failure);
   if (replica) scope_take(PyTuple_GetItem(replica, 0));
   Py_XDECREF(failure);

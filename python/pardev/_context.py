@@ -95,7 +95,7 @@ class Context:
     def close(self) -> None:
         """Waits for queued work and ends every thread. Tensors stay readable."""
         _replicas.refuse_on_replica("close a context")
-        _native.context_close(self._handle, True)
+        _native.context_close(self._handle)
 
     def __enter__(self) -> Self:
         _settings.push_context(self._handle)
@@ -105,10 +105,8 @@ class Context:
         _settings.pop()
         if kind is None:
             self.close()
-            return
-        # A replica that is stuck must not hold up the exception, nor another error replace it.
-        with contextlib.suppress(Error):
-            _native.context_close(self._handle, False)
+        else:  # Work that is stuck must not hold up the exception, nor another error replace it.
+            _native.context_drop(self._handle)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and self._handle is other._handle

@@ -1,6 +1,7 @@
 """Signals, exit, fork and leaks."""
 
 import contextlib
+import contextvars
 import gc
 import os
 import signal
@@ -139,6 +140,85 @@ def test_ctrl_c_in_a_blocked_collective_ends_the_program_though_a_replica_is_stu
             assert (child.communicate(timeout=30)[0], child.returncode) == ("interrupted\n", 0)
         finally:
             child.kill()
+
+
+@contextlib.contextmanager
+def held_up(device):
+    """Keeps the device's threads in a callback that no signal reaches."""
+    started, go = threading.Event(), threading.Event()
+    blocker = threading.Thread(target=device.run, args=[lambda: (started.set(), go.wait())])
+    blocker.start()
+    started.wait()
+    try:
+        yield
+    finally:
+        go.set()
+        blocker.join()
+
+
+def test_an_executor_can_be_dropped_while_its_ops_are_held_up(two):
+    with held_up(two):
+        with pytest.raises(KeyboardInterrupt), two, pardev.Executor():
+            x = pardev.ones(1)
+            raise KeyboardInterrupt
+        gc.collect()
+        assert not x.is_done
+    with pytest.raises(pardev.Error, match="cancelled"):
+        x.wait()
+
+
+def test_closing_gives_up_on_a_callback_at_the_deadline_and_can_be_tried_again(context, two):
+    with held_up(two), pytest.raises(TimeoutError), pardev.timeout(0.01):
+        context.close()
+    assert two.run(pardev.replica) == [0, 1]
+
+
+@pytest.mark.parametrize("ending", ["signal", "exception"])
+def test_endless_queued_work_does_not_hold_up_the_end_of_a_context(ending):
+    def queue():
+        executor.__enter__()  # its end would wait
+        return forever()
+
+    with pytest.raises(KeyboardInterrupt), pardev.Context(cpus=1) as context:
+        executor = pardev.Executor()
+        endless = contextvars.copy_context().run(queue)
+        if ending == "exception":
+            raise KeyboardInterrupt
+        with signal_soon():
+            context.close()
+    with pytest.raises(pardev.Error, match="closed"):
+        context.devices()
+    assert not endless.is_done
+    executor.cancel()
+
+
+def test_a_run_works_in_atexit_and_is_refused_after_it(run_script):
+    output = run_script("""
+        import atexit, os
+        class Late:
+            def __del__(self, device=pardev.parallel("cpu:0,cpu:0"), write=os.write):
+                try:
+                    device.run(int)
+                except Exception as error:
+                    write(1, str(error).encode())
+        late = Late()
+        atexit.register(lambda: print(pardev.parallel("cpu:0").run(int), flush=True))
+    """)
+    assert output.startswith("[0]\n")
+    assert "the interpreter is exiting" in output
+
+
+def test_the_child_of_a_replica_ends_with_its_callback(run_script):
+    output = run_script("""
+        import os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        def fork(divisor):
+            child = os.fork()
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) if child else 1 / divisor
+        device = pardev.parallel("cpu:0,cpu:0")
+        print(device.run(lambda: fork(pardev.replica())))
+    """)
+    assert output == "[1, 0]\n"
 
 
 def test_exit_with_live_objects_and_busy_daemon_threads(run_script):

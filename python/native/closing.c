@@ -1,0 +1,70 @@
+/* The library closes a context or an executor only once its work has ended, and takes no limit for
+ * that wait. So the wait comes first, and what is still busy is left to a thread of its own. */
+#include "native.h"
+
+#include <pthread.h>
+
+typedef void *close_fn(void *object); /* returns a pdv_error */
+
+static void *close_context_now(void *context) { return pdv_context_close(context); }
+
+static void *close_executor_now(void *executor) { return pdv_executor_close(executor); }
+
+typedef struct closer {
+  close_fn *close;
+  void *object;
+} closer;
+
+static void *close_alone(void *arg) {
+  closer *self = arg;
+  pdv_error_release(self->close(self->object));
+  free(self);
+  return NULL;
+}
+
+static bool start_closer(close_fn *close, void *object) {
+  closer *self = malloc(sizeof *self);
+  if (!self) return false;
+  *self = (closer){close, object};
+  pthread_t thread;
+  if (!pthread_create(&thread, NULL, close_alone, self)) return !pthread_detach(thread);
+  free(self);
+  return false;
+}
+
+/* Takes and returns `of_wait`, or else the error of the close. */
+static pdv_error *close_after(pdv_error *of_wait, close_fn *close, void *object) {
+  pdv_code code = pdv_error_code(of_wait);
+  bool may_be_busy = code == PDV_CANCELLED || code == PDV_DEADLINE_EXCEEDED;
+  if (may_be_busy && start_closer(close, object)) return of_wait;
+  pdv_error *error = close(object);
+  if (!of_wait) return error;
+  pdv_error_release(error);
+  return of_wait;
+}
+
+pdv_error *close_context(pdv_context *context, pdv_scope *limit) {
+  return context ? close_after(pdv_context_wait(context, limit), close_context_now, context) : NULL;
+}
+
+static pdv_scope *open_with_no_time(pdv_device *host) {
+  pdv_scope *limit = pdv_scope_open(host);
+  pdv_scope_set_deadline(limit, 0);
+  return limit;
+}
+
+void drop_context(pdv_context *context, pdv_device *host) {
+  pdv_scope *limit = open_with_no_time(host);
+  PyThreadState *unlocked = PyEval_SaveThread();
+  pdv_error_release(close_context(context, limit));
+  pdv_error_release(pdv_scope_close(limit));
+  PyEval_RestoreThread(unlocked);
+}
+
+void drop_executor(pdv_executor *executor, pdv_device *host) {
+  pdv_scope *limit = open_with_no_time(host);
+  PyThreadState *unlocked = PyEval_SaveThread();
+  pdv_error_release(close_after(pdv_executor_wait(executor, limit), close_executor_now, executor));
+  pdv_error_release(pdv_scope_close(limit));
+  PyEval_RestoreThread(unlocked);
+}
