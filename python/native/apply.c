@@ -153,8 +153,10 @@ static PyObject *run_op(const char *op, int output_count, operands *all, PyObjec
 
 static PyObject *run_named(PyObject *name, int output_count, PyObject *const *args,
                            Py_ssize_t count, PyObject *names) {
-  const char *op = PyUnicode_AsUTF8AndSize(name, NULL);
+  Py_ssize_t length;
+  const char *op = PyUnicode_AsUTF8AndSize(name, &length);
   if (!op) return NULL;
+  if (strlen(op) != (size_t)length) return PyErr_Format(PyExc_ValueError, "%R has a NUL", name);
   pdv_tensor *few[FEW];
   size_t slots = (size_t)count + (size_t)abs(output_count);
   operands all; /* large, so not zeroed */

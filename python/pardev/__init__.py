@@ -206,15 +206,9 @@ __all__ = [
     "zeros",
 ]
 
-for _public in (
-    Error,
-    DeadlineExceededError,
-    InvalidArgumentError,
-    NotFoundError,
-    Tensor,
-    Variable,
-):
-    _public.__module__ = __name__  # as tracebacks and messages name them
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type):
+        _public.__module__ = __name__  # as tracebacks and messages name them
 
 _native.bind(
     Tensor,

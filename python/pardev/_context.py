@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import os
-import struct
 import threading
 from collections.abc import Callable, Iterable
 from typing import Literal, ParamSpec, Self, TypeVar
@@ -49,6 +49,8 @@ class Context:
     ) -> None:
         if (cpus is not None and cpus < 1) or (gpus is not None and gpus < 0):
             raise InvalidArgumentError("cpus must be 1 or more, and gpus 0 or more")
+        if not collective_seconds > 0:
+            raise InvalidArgumentError("collective_seconds must be more than 0")
         choose("copy_policy", copy_policy, _COPY_POLICIES)
         self._handle = _native.context_create(
             cpus or 0,
@@ -71,19 +73,21 @@ class Context:
 
     def device(self, name: str) -> Device:
         """The first device that matches a name in any spelling, such as "cpu:1"."""
-        return self.devices(name)[0]
+        return self.devices(self._name_of(name))[0]
 
     def parallel(
         self, components: str | Iterable[Device | str] = "auto", *, name: str | None = None
     ) -> Device:
         """A new parallel device, with a thread for each component. Components may repeat."""
-        if not isinstance(components, str):
-            components = ",".join(self._name_of(component) for component in components)
-        return Device(_native.parallel_create(self._handle, components, name))
+        is_list = isinstance(components, Iterable) and not isinstance(components, str)
+        spec = ",".join(map(self._name_of, components if is_list else [components]))
+        return Device(_native.parallel_create(self._handle, spec, name))
 
-    def _name_of(self, component: Device | str) -> str:
+    def _name_of(self, component: object) -> str:
         if isinstance(component, str):
             return component
+        if not isinstance(component, Device):
+            raise TypeError(f'expected a Device or a name such as "cpu:0", not {component!r}')
         if component.context != self:
             raise InvalidArgumentError(f"{component} belongs to another context")
         return component.name
@@ -93,7 +97,10 @@ class Context:
         _native.plugin_load(self._handle, os.fsencode(path))
 
     def close(self) -> None:
-        """Waits for queued work and ends every thread. Tensors stay readable."""
+        """Waits for queued work and ends every thread. Tensors stay readable.
+
+        Ctrl-C or a `timeout` ends the wait, and leaves that work to finish alone.
+        """
         _replicas.refuse_on_replica("close a context")
         _native.context_close(self._handle)
 
@@ -159,8 +166,7 @@ class Device:
 
     def group(self, replicas: Iterable[int]) -> int:
         """Makes a subset of the replicas, for the `group` argument of collectives."""
-        members = list(replicas)
-        return _native.group_create(self._handle, struct.pack(f"{len(members)}i", *members))
+        return _native.group_create(self._handle, array.array("i", replicas).tobytes())
 
     def remove(self) -> None:
         """Takes the device out of its context. Its threads end when its last tensor is gone."""

@@ -12,7 +12,7 @@ from ._context import Device
 from ._dtypes import DType, as_dtype, encode
 from ._errors import Code, Error, InvalidArgumentError
 from ._native import apply, apply_many
-from ._tensor import COPY_CHOICES, Operand, Tensor
+from ._tensor import Operand, Tensor, copy_choice
 
 _CUDA = 2  # DLPack's device type
 _MAX_RANK = 8
@@ -47,7 +47,7 @@ def from_dlpack(array: Any, *, copy: bool | None = None) -> Tensor:
     needs a copy is a BufferError.
     """
     try:
-        return _native.from_dlpack(partial(_capsule, array), _gpu_of(array), COPY_CHOICES[copy])
+        return _native.from_dlpack(partial(_capsule, array), _gpu_of(array), copy_choice(copy))
     except Error as error:
         if copy is False and error.code == Code.FAILED_PRECONDITION:
             raise BufferError(str(error)) from error
@@ -151,7 +151,8 @@ def pack(parts: Iterable[Any]) -> Tensor:
 
 def unpack(x: Tensor) -> list[Tensor]:
     """A parallel tensor's part on each component. A variable's parts are variables."""
-    count = max(1, x.device._component_count)  # the library explains a plain tensor's lack
+    device = Device(_native.tensor_device(x))
+    count = max(1, device._component_count)  # the library explains a plain tensor's lack
     return [_typed_as(x, apply("unpack", x, index=index)) for index in range(count)]
 
 
@@ -202,6 +203,8 @@ class Variable(Tensor):
                 return tensor(value, self.dtype)
             with self.device:
                 return tensor(value, self.dtype)
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"expected a Tensor, numbers or an array, not {type(value)}")
         return apply("full", self, value=int(value) if isinstance(value, bool) else value)
 
     def read(self) -> Tensor:
@@ -230,4 +233,16 @@ class Variable(Tensor):
 
     def __ipow__(self, exponent: Operand) -> Self:
         self.assign(self**exponent)
+        return self
+
+    def __imatmul__(self, matrix: Tensor) -> Self:
+        self.assign(self @ matrix)
+        return self
+
+    def __iand__(self, other: Tensor | bool) -> Self:
+        self.assign(self & other)
+        return self
+
+    def __ior__(self, other: Tensor | bool) -> Self:
+        self.assign(self | other)
         return self

@@ -49,6 +49,8 @@ def as_dtype(dtype: object) -> DType:
     if isinstance(dtype, DType):
         return dtype
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    if dtype is float or dtype is int:  # as for their values
+        return DType.float32 if dtype is float else DType.int64
     if name not in DType.__members__:
         raise InvalidArgumentError(f"{dtype!r} is not one of: {', '.join(DType.__members__)}")
     return DType[name]

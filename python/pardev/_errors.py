@@ -1,6 +1,7 @@
 """The library's errors, as exceptions."""
 
 import enum
+import re
 
 
 class Code(enum.IntEnum):
@@ -43,10 +44,41 @@ class NotFoundError(Error, LookupError):
     code = Code.NOT_FOUND
 
 
+class MissingFileError(NotFoundError, FileNotFoundError):
+    """What opening a file raises, for code that expects Python's own."""
+
+
 _CLASSES = {cls.code: cls for cls in (InvalidArgumentError, DeadlineExceededError, NotFoundError)}
+
+# The library's messages name its C functions.
+_PYTHON_NAMES = {
+    "pdv_attach": "Device.attach",
+    "pdv_context_create": "Context",
+    "pdv_context_wait": "Context.close",
+    "pdv_copy": "Tensor.to",
+    "pdv_device_remove": "Device.remove",
+    "pdv_dlpack_buffer": "a collective in place",
+    "pdv_executor_create": "Executor",
+    "pdv_executor_wait": "Executor.wait",
+    "pdv_from_dlpack": "pardev.from_dlpack",
+    "pdv_gradients": "pardev.gradients",
+    "pdv_group_create": "Device.group",
+    "pdv_load": "File.load",
+    "pdv_pack": "pardev.pack",
+    "pdv_parallel_create": "pardev.parallel",
+    "pdv_parallel_run": "Device.run",
+    "pdv_replicate": "pardev.replicate",
+    "pdv_shard": "pardev.shard",
+    "pdv_to_dlpack": "Tensor.__dlpack__",
+    "pdv_unpack": "pardev.unpack",
+    "pdv_watch": "pardev.gradients",
+}
+# What is quoted is the user's own text, which stays as it is.
+_QUOTED_OR_NAME = re.compile(r'"(?:\\.|[^"\\])*"|\bpdv_\w+')
 
 
 def make_error(code: int, message: str, replica: int = -1) -> Error:
+    message = _QUOTED_OR_NAME.sub(lambda found: _PYTHON_NAMES.get(found[0], found[0]), message)
     error = _CLASSES.get(Code(code), Error)(message)
     error.code = Code(code)
     error.replica = replica if replica >= 0 else None

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from . import _native, _settings
 from ._data import Variable
 from ._dtypes import DType, as_dtype
-from ._errors import Code, InvalidArgumentError, make_error
+from ._errors import Code, InvalidArgumentError, MissingFileError, NotFoundError, make_error
 from ._tensor import Tensor
 
 Path = str | os.PathLike[str]
@@ -24,7 +24,10 @@ class File:
     """An open safetensors or .npy file. Only its header is read until a tensor is loaded."""
 
     def __init__(self, path: Path) -> None:
-        self._handle: _native.Handle | None = _native.file_open(os.fsencode(path))
+        try:
+            self._handle: _native.Handle | None = _native.file_open(os.fsencode(path))
+        except NotFoundError as error:
+            raise MissingFileError(*error.args) from None
         entries, metadata = _native.file_describe(self._handle)
         self.entries = {
             name: Entry(DType(dtype) if dtype else None, shape) for name, dtype, shape in entries
@@ -78,6 +81,12 @@ def _contents(
     metadata: Mapping[str, str] | None = None,
     per_replica: Collection[str] = (),
 ) -> "_native._Contents":
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"expected a dict of names and tensors, not {type(tensors)}")
+    metadata = metadata or {}
+    for text in (*tensors, *metadata, *metadata.values()):
+        if not isinstance(text, str):
+            raise TypeError(f"names and metadata must be strings, but one is {text!r}")
     unknown = set(per_replica) - set(tensors)
     if unknown:
         raise InvalidArgumentError(f"per_replica names no variable: {sorted(unknown)}")
@@ -85,7 +94,6 @@ def _contents(
     if executor:
         _native.executor_wait(executor)
     flags = bytes(name in per_replica for name in tensors)
-    metadata = metadata or {}
     return tuple(tensors), tuple(tensors.values()), flags, tuple(metadata), tuple(metadata.values())
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import types
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -16,6 +17,8 @@ from ._tensor import Tensor
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_MOST_RECORDINGS = 256  # of one function
 
 _numbers = itertools.count(1)
 
@@ -76,7 +79,7 @@ class Function(Generic[P, T]):
     def __init__(self, function: Callable[P, T]) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._recordings: dict[object, _Recording] = {}
+        self._recordings: OrderedDict[object, _Recording] = OrderedDict()
 
     def _record(self, args: Any, kwargs: Any) -> tuple[_Recording, list[Tensor]]:
         tensors, outline = _tree.flatten((args, kwargs))
@@ -89,6 +92,8 @@ class Function(Generic[P, T]):
         if recording is None:
             made = _Recording(self._function, context, tensors, outline)
             recording = self._recordings.setdefault(key, made)
+            if len(self._recordings) > _MOST_RECORDINGS:
+                self._recordings.popitem(last=False)
         callees = _settings.current().callees
         if callees is not None:
             callees.add(recording)
@@ -114,7 +119,8 @@ def function(python_function: Callable[P, T]) -> Function[P, T]:
     """A decorator: the Python code runs once, and later calls replay its ops with the same bits.
 
     It is recorded again for other dtypes, and for other values of arguments that are not tensors,
-    but not for other shapes. Its tensors are symbols, which cannot be read. Variables stay live.
+    but not for other shapes; the last 256 recordings are kept. Its tensors are symbols, which
+    cannot be read. Variables stay live.
     """
     return Function(python_function)
 

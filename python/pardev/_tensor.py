@@ -16,11 +16,15 @@ from ._native import apply
 
 Axes: TypeAlias = int | Sequence[int] | None
 
-# DLPack's `copy`, as the library numbers it.
-COPY_CHOICES = {None: 0, True: 1, False: 2}
+
+def copy_choice(copy: bool | None) -> int:
+    """DLPack's `copy`, as the library numbers it."""
+    return 0 if copy is None else 1 if copy else 2
 
 
-def as_list(values: int | Sequence[int]) -> Sequence[int]:
+def as_list(values: Any) -> Sequence[int]:
+    """One integer, or several in a sequence or an array."""
+    values = values.tolist() if hasattr(values, "tolist") else values
     return values if isinstance(values, Sequence) else (values,)
 
 
@@ -155,13 +159,13 @@ class Tensor(_native.Handle):
             if tuple(dl_device) != (1, 0) or copy is False:
                 raise BufferError(f"the tensor is on {part.device}; use its method `to` first")
             with _settings.changed(executor=None):
-                part, copy = part.to(part.device.context.device("CPU:0")), True
+                part, copy = part.to("CPU:0"), True
         if stream == 0 or (stream or 0) < -1:
             raise InvalidArgumentError(f"{stream} names no stream")
         is_legacy = max_version is None or max_version[0] < 1
         try:
             return _native.to_dlpack(
-                part, COPY_CHOICES[copy], is_legacy, 0 if stream is None or stream == 1 else stream
+                part, copy_choice(copy), is_legacy, 0 if stream is None or stream == 1 else stream
             )
         except Error as error:
             raise BufferError(str(error)) from error
@@ -219,8 +223,10 @@ class Tensor(_native.Handle):
                 raise TypeError(f"an index must be an integer, slice or Tensor, not {index!r}")
         return result
 
-    def to(self, device: Device) -> Tensor:
-        """A copy on another device."""
+    def to(self, device: Device | str) -> Tensor:
+        """A copy on another device of its context."""
+        if not isinstance(device, Device):
+            device = self.device.context.device(device)
         return _native.copy(self, device._handle)
 
     def astype(self, dtype: object) -> Tensor:

@@ -101,7 +101,7 @@ def test_a_parallel_tensor_is_read_only_if_its_replicas_agree(two):
 
 def test_a_plain_tensor_is_refused_on_a_parallel_device(two):
     plain = pardev.ones(2)
-    with two, pytest.raises(pardev.Error, match="replicate"):
+    with two, pytest.raises(pardev.Error, match=r"use pardev\.replicate .* pardev\.shard"):
         plain + 1
 
 
@@ -185,11 +185,18 @@ def test_contexts_do_not_mix(context):
 
 
 def test_bad_options_are_refused():
-    for options in [{"cpus": 0}, {"cpus": 2000}, {"cpu_layout": "x"}, {"collective_seconds": -1}]:
+    for options in [{"cpus": 0}, {"cpus": 2000}, {"cpu_layout": "x"}, {"collective_seconds": 0}]:
         with pytest.raises(pardev.InvalidArgumentError):
             pardev.Context(**options)
     with pytest.raises(pardev.InvalidArgumentError):
         pardev.timeout(float("nan"))
+
+
+def test_a_device_is_given_as_itself_or_by_name(context):
+    assert pardev.ones(1).to("cpu:1").device == context.device("cpu:1")
+    for bad in [pardev.device, pardev.parallel, pardev.ones(1).to, lambda i: pardev.parallel([i])]:
+        with pytest.raises(TypeError, match=r'such as "cpu:0", not 2'):
+            bad(2)
 
 
 def test_the_explicit_policy_refuses_a_silent_copy():

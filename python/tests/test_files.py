@@ -33,13 +33,19 @@ def test_npy_both_ways(tmp_path):
     np.testing.assert_array_equal(np.load(path), ROWS.T + 1, strict=True)
 
 
+def test_a_missing_file_is_pythons_own_error_and_keeps_its_name(tmp_path):
+    with pytest.raises(FileNotFoundError, match="/pdv_pack") as raised:
+        pardev.restore_checkpoint(tmp_path / "pdv_pack", {})
+    assert raised.value.code == pardev.Code.NOT_FOUND
+
+
 def test_bad_files_and_contents_are_refused(tmp_path):
     path = tmp_path / "bad\udcff"
     path.write_bytes(b"\x93NUMPY")
     with pytest.raises(pardev.Error, match="bad"):
         pardev.load(path)
     x = pardev.ones(1)
-    for tensors, metadata in [({"a": ROWS}, {}), ({1: x}, {}), ({"a": x}, {"step": 1})]:
+    for tensors, metadata in [({"a": ROWS}, {}), ({1: x}, {}), ({"a": x}, {"step": 1}), (x, {})]:
         with pytest.raises(TypeError):
             pardev.save(path, tensors, metadata)
     with pytest.raises(ValueError, match="null"):

@@ -84,6 +84,15 @@ def test_a_function_is_recorded_again_for_dtypes_and_values_but_not_shapes():
 
 
 @pytest.mark.mirrored(replicas=2)
+def test_a_function_forgets_its_oldest_recordings_but_not_under_a_queued_call(mirror):
+    recorded = []
+    scale = pardev.function(lambda x, by: recorded.append(by) or x * by)
+    results = [scale(pardev.tensor(1), by) for by in [*range(257), 1, 0]]
+    assert recorded == [*range(257), 0]
+    assert sum(results).item() == sum(range(257)) + 1
+
+
+@pytest.mark.mirrored(replicas=2)
 def test_functions_are_methods_call_each_other_and_keep_variables_live(mirror):
     class Pair(NamedTuple):
         count: pardev.Tensor

@@ -169,6 +169,8 @@ def test_bad_ops_and_attributes_are_refused():
     x = pardev.ones(2)
     with pytest.raises(pardev.NotFoundError, match="nonesuch"):
         pardev.op("nonesuch", x)
+    with pytest.raises(ValueError, match="NUL"):
+        pardev.op("neg\0", x)
     for attrs in [{"axes": [0] * 9}, {"axes": "x" * 96}, {"x" * 24: 1}, {"axes": "a\0"}]:
         with pytest.raises(pardev.InvalidArgumentError, match="may have"):
             pardev.op("sum", x, **attrs)
@@ -196,6 +198,19 @@ def test_variables_change_in_place(mirror):
     moments = [pardev.Variable(pardev.zeros(2)) for _ in range(2)]
     pardev.apply_adam(v, *moments, before, 0.25, 1)
     assert_close(v, [0.25, -0.25])
+
+
+def test_no_augmented_assignment_turns_a_variable_into_a_tensor():
+    matrix, flags = same = pardev.Variable([[1.0, 2.0]]), pardev.Variable([True, False, False])
+    matrix @= pardev.ones((2, 2))
+    flags |= pardev.tensor([False, True, False])
+    flags &= pardev.tensor([False, True, True])
+    assert [x.tolist() for x in same] == [[[3, 3]], [False, True, False]]
+
+
+def test_shapes_and_dtypes_may_be_given_as_numpy_takes_them():
+    x = pardev.zeros(np.array([2, 3]), float).reshape(np.array([3, 2])).sum(np.int64(0))
+    assert (x.shape, x.dtype, x.astype(int).dtype) == ((2,), pardev.float32, pardev.int64)
 
 
 def test_printing(two):
