@@ -175,7 +175,7 @@ pdv_error *pdv_cluster_open(const pdv_cluster_options *options, pdv_cluster **ou
   if (error) return error;
   const pdv_channel_table *table = NULL;
   error = pdvi_channel_load(chosen.channel, &table);
-  if (error) return pdvi_error_prefix(error, __func__);
+  if (error) return pdvi_error_prefix(error, "%s", __func__);
   return pdvi_cluster_open_on(table, &chosen, out_cluster);
 }
 
@@ -189,7 +189,7 @@ pdv_error *pdv_cluster_close(pdv_cluster *cluster) {
   enter_phase(self, CLOSING);
   pdvi_thread_join(self->thread);
   pdvi_post_poll(cluster); /* for the listeners to hear of it */
-  pdv_error *error = self->failure ? pdvi_error_prefix(self->failure, __func__) : NULL;
+  pdv_error *error = self->failure ? pdvi_error_prefix(self->failure, "%s", __func__) : NULL;
   pdvi_cluster_release(cluster);
   return error;
 }

@@ -167,8 +167,8 @@ pdv_error *pdvi_cluster_gather(pdv_cluster *cluster, const char *what, const pdv
   send_part(cluster, what, message, error);
   pdv_error *loss = cluster->ended ? cluster->ended : await_parts(cluster);
   size_t bytes = 0;
-  error =
-      loss ? pdvi_error_prefix(pdv_error_retain(loss), what) : judge_parts(cluster, what, &bytes);
+  error = loss ? pdvi_error_prefix(pdv_error_retain(loss), "%s", what)
+               : judge_parts(cluster, what, &bytes);
   if (!error) error = copy_parts(cluster, bytes, out_messages);
   for (int process = 0; process < cluster->facts.size; process++)
     pdvi_free(pdvi_parcels_take(&cluster->peers[process].gathered));
