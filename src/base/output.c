@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,13 +11,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_LINKS = 40 };
+enum { MOST_LINKS = 40, STALL_MILLISECONDS = 20 };
 
 /* Opening a pipe that nobody reads would otherwise never end. */
 static int open_in_place(pdvi_output *file, const char *path) {
   file->descriptor = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-  if (file->descriptor < 0) return errno;
-  return fcntl(file->descriptor, F_SETFL, 0) ? pdvi_output_close(file, errno) : 0;
+  return file->descriptor < 0 ? errno : 0;
 }
 
 static int folder_length(const char *path) {
@@ -110,10 +110,18 @@ int pdvi_output_open(pdvi_output *file, const char *path) {
   return failure;
 }
 
+static int await_room(const pdvi_output *file) {
+  if (file->gives_up && file->gives_up(file->arg)) return ECANCELED;
+  struct pollfd room = {.fd = file->descriptor, .events = POLLOUT};
+  return poll(&room, 1, file->gives_up ? STALL_MILLISECONDS : -1) < 0 ? errno : 0;
+}
+
 static int write_all(const pdvi_output *file, const char *bytes, size_t count) {
   for (size_t done = 0; done < count;) {
     ssize_t written = write(file->descriptor, bytes + done, count - done);
-    if (written < 0 && errno != EINTR) return errno;
+    int failure = written < 0 ? errno : 0;
+    if (failure == EAGAIN) failure = await_room(file);
+    if (failure && failure != EINTR) return failure;
     if (written > 0) done += (size_t)written;
   }
   return 0;

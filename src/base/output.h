@@ -12,6 +12,9 @@ typedef struct pdvi_output {
   bool is_draft; /* and not a device or a pipe */
   char target[PATH_MAX];
   char draft[PATH_MAX]; /* "" while it has no name */
+  /* May be set once it is open. While a pipe takes no bytes, true ends the write with ECANCELED. */
+  bool (*gives_up)(void *arg);
+  void *arg;
 } pdvi_output;
 
 int pdvi_output_open(pdvi_output *file, const char *path);

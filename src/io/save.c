@@ -14,6 +14,7 @@ enum { BUFFER_BYTES = 1 << 20 };
 
 typedef struct stream {
   pdv_scope *limit;
+  pdv_error *interruption; /* the limit's, once it has been seen */
   unsigned char *buffer;
   size_t used;
   pdvi_output file;
@@ -23,9 +24,19 @@ static pdv_error *write_error(int failure) {
   return failure ? pdvi_system_error("write", failure) : NULL;
 }
 
+static bool is_interrupted(void *arg) {
+  stream *out = arg;
+  out->interruption = out->limit ? pdv_scope_poll(out->limit) : NULL;
+  return out->interruption;
+}
+
+static pdv_error *write_bytes(stream *out, const void *bytes, size_t count) {
+  int failure = is_interrupted(out) ? ECANCELED : pdvi_output_write(&out->file, bytes, count);
+  return out->interruption ? out->interruption : write_error(failure);
+}
+
 static pdv_error *flush(stream *out) {
-  pdv_error *error = out->limit ? pdv_scope_poll(out->limit) : NULL;
-  if (!error) error = write_error(pdvi_output_write(&out->file, (char *)out->buffer, out->used));
+  pdv_error *error = write_bytes(out, out->buffer, out->used);
   out->used = 0;
   return error;
 }
@@ -53,9 +64,10 @@ static pdv_error *write_file(const char *path, const pdvi_string *header, const 
   stream out = {.limit = limit};
   pdv_error *error = write_error(pdvi_output_open(&out.file, path));
   if (error) return error;
+  out.file.gives_up = is_interrupted;
+  out.file.arg = &out;
   out.buffer = pdvi_allocate(BUFFER_BYTES);
-  error = out.buffer ? write_error(pdvi_output_write(&out.file, header->data, header->length))
-                     : pdvi_out_of_memory();
+  error = out.buffer ? write_bytes(&out, header->data, header->length) : pdvi_out_of_memory();
   for (int i = 0; !error && i < count; i++) error = write_tensor(&out, &tensors[i]);
   if (!error) error = flush(&out);
   pdvi_free(out.buffer);

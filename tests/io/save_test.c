@@ -131,6 +131,18 @@ TEST(a_variable_is_saved_after_the_updates_that_the_limit_has_queued) {
   EXPECT_TENSOR(pdv_load(host, open_file(path_of("file")), NULL, NULL), "2");
 }
 
+TEST(the_limit_ends_a_save_to_a_pipe_whose_reader_has_stalled) {
+  pdv_scope *s = open_cpus(1);
+  pdv_tensor *x = pdv_arange(s, PDV_INT64, 0, 1 << 18, 1);
+  assert_int_equal(mkfifo(path_of("pipe"), S_IRWXU), 0);
+  int reader = open(path_of("pipe"), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  pdv_scope *limit = scope_on(cpu(0));
+  pdv_scope_set_deadline(limit, 0.05);
+  EXPECT_ERROR(pdv_save_npy(path_of("pipe"), x, OPTIONS(.limit = limit)), PDV_DEADLINE_EXCEEDED,
+               "pipe");
+  close(reader);
+}
+
 TEST(bad_arguments_leave_the_old_file) {
   pdv_scope *parallel = open_parallel(2);
   pdv_scope *s = scope_on(cpu(0));
