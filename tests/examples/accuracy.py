@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 
-def read_idx(name, header_bytes):
+def read_idx(name: str, header_bytes: int) -> NDArray[np.uint8]:
     path = next(Path(sys.argv[2]).glob(f"t10k-{name}-*"))
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     return np.frombuffer(data, np.uint8, offset=header_bytes)

@@ -1,4 +1,4 @@
-/* pardev inspect. It prints as it goes, since a file may list millions of tensors. */
+/* pardev inspect. It prints as it goes, since a file may list 262,144 tensors. */
 #include <inttypes.h>
 
 #include "commands.h"
