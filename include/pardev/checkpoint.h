@@ -13,7 +13,7 @@ PDV_BEGIN_DECLS
 /* What is saved or restored. The first three lists have `count` entries. */
 typedef struct pdv_checkpoint {
   size_t size;
-  const char *const *names;     /* a save refuses one that ends in '@' and digits */
+  const char *const *names;     /* none may end in '@' and digits */
   pdv_tensor *const *variables; /* a save takes plain tensors too */
   const bool *is_per_replica;   /* default: all are mirrored */
   int count;

@@ -22,7 +22,15 @@ static const char *bad_lists(const pdv_checkpoint *checkpoint) {
   return NULL;
 }
 
-static pdv_error *await_variable(pdv_scope *scope, pdv_tensor *variable) {
+static bool looks_per_replica(const char *name) {
+  const char *at = strrchr(name, '@');
+  return at && at[1] && !at[1 + strspn(at + 1, "0123456789")];
+}
+
+static pdv_error *admit(pdv_scope *scope, const char *name, pdv_tensor *variable) {
+  if (looks_per_replica(name))
+    return pdv_error_new(PDV_INVALID_ARGUMENT,
+                         "a name that ends in '@' and digits is reserved for a replica's entry");
   pdv_error *error = pdvi_scope_resolve(scope, variable, "it", &variable);
   return error ? error : pdv_tensor_wait(variable, scope);
 }
@@ -38,9 +46,10 @@ pdv_error *pdvi_checkpoint_begin(pdv_scope *scope, const pdv_checkpoint *given,
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "a checkpoint needs a scope that is no replica's, and records nothing");
   if (scope->executor) error = pdv_executor_wait(scope->executor, scope);
-  for (int i = 0; !error && i < out_checkpoint->count; i++)
-    error =
-        pdvi_about(out_checkpoint->names[i], await_variable(scope, out_checkpoint->variables[i]));
+  for (int i = 0; !error && i < out_checkpoint->count; i++) {
+    const char *name = out_checkpoint->names[i];
+    error = pdvi_about(name, admit(scope, name, out_checkpoint->variables[i]));
+  }
   return error;
 }
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "io/checkpoint.h"
 #include "io/file.h"
+#include "io/load.h"
 #include "io/values.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
@@ -130,21 +131,23 @@ static pdv_tensor *load_parts(pdv_scope *scope, const pdv_file *file, const pdv_
   for (int i = 0; values && i < count; i++) values[i] = load_parts(scope, file, parts[i], next);
   pdv_scope_set_device(scope, variable->device);
   pdv_tensor *value =
-      parts ? pdv_pack(scope, values, count) : pdv_load(scope, file, (*(*next)++)->name, NULL);
+      parts ? pdv_pack(scope, values, count) : pdvi_load_entry(scope, file, *(*next)++);
   pdvi_bytes_free(values);
   return value;
 }
 
-static void load_all(restorer *r, pdv_scope *scope) {
+static pdv_error *load_all(restorer *r, pdv_scope *scope) {
   const pdv_file_entry **next = r->entries;
-  for (int i = 0; !pdv_scope_error(scope) && i < r->checkpoint->count; i++) {
+  pdv_error *error = pdv_error_retain(pdv_scope_error(scope));
+  for (int i = 0; !error && i < r->checkpoint->count; i++) {
     const pdv_tensor *variable = r->checkpoint->variables[i];
     pdv_scope_set_device(scope, variable->device);
     r->values[i] = pdvi_is_per_replica(r->checkpoint, i)
                        ? load_parts(scope, r->file, variable, &next)
-                       : pdv_load(scope, r->file, (*next++)->name, NULL);
+                       : pdvi_load_entry(scope, r->file, *next++);
+    error = pdvi_about(r->checkpoint->names[i], pdv_error_retain(pdv_scope_error(scope)));
   }
-  if (!pdv_scope_error(scope)) pdv_scope_fail(scope, pdv_scope_poll(scope));
+  return error ? error : pdv_scope_poll(scope);
 }
 
 /* In a scope with no limits, since a deadline must not stop it half way. */
@@ -186,12 +189,11 @@ pdv_error *pdv_checkpoint_restore(pdv_scope *scope, const pdv_file *file,
   if (!error) {
     pdv_scope *loader = pdv_scope_nest(scope);
     pdv_scope_set_executor(loader, NULL);
-    load_all(&r, loader);
-    if (!pdv_scope_error(loader)) pdv_scope_fail(loader, assign_all(&r));
-    error = pdv_scope_close(loader);
+    error = load_all(&r, loader);
+    if (!error) error = assign_all(&r);
+    error = pdvi_error_first(error, pdv_scope_close(loader));
   }
   pdvi_free(r.entries);
   pdvi_free(r.values);
-  if (!error || strstr(pdv_error_message(error), file->quoted_path)) return error;
-  return pdvi_error_prefix(error, "%s", file->quoted_path);
+  return pdvi_about_file(file, error);
 }

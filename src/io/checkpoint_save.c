@@ -9,11 +9,15 @@
 #include "base/text.h"
 #include "io/checkpoint.h"
 #include "io/vote.h"
+#include "runtime/host_data.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
+enum { RUN_BYTES = 1 << 19 };
+
 typedef struct contents {
   pdv_scope *scope; /* sync; it holds the snapshots */
+  char *staging;    /* for two runs */
   const char **names;
   pdv_tensor **tensors;
   int count;
@@ -21,30 +25,52 @@ typedef struct contents {
   const char **values;
 } contents;
 
-static pdv_error *compare_with_first(pdv_scope *scope, pdv_tensor *snapshot, int replica,
-                                     const pdv_array *first) {
-  pdvi_values other;
-  pdvi_difference difference;
-  pdv_error *error = pdvi_values_read(scope, pdvi_leaf_of(snapshot, replica), &other);
-  if (!error && pdvi_difference_of(&other.each->array, first, &difference)) {
-    char here[32];
-    (void)snprintf(here, sizeof here, "on replica %d", replica);
-    error = pdv_error_new(PDV_DATA_LOSS, "its replicas differ: %s",
-                          pdvi_tell_difference(&difference, here, "on replica 0").text);
-  }
-  pdvi_values_free(&other);
-  return error ? error : pdv_scope_poll(scope);
+/* Describes some bytes of a plain tensor. Those that are not on the host go to `staging`. */
+static pdv_error *read_run(const pdv_tensor *plain, size_t offset, char *staging,
+                           pdv_array *out_run) {
+  size_t rest = pdvi_tensor_bytes(plain) - offset;
+  size_t bytes = rest < RUN_BYTES ? rest : RUN_BYTES;
+  bool on_host = pdvi_tensor_on_host(plain);
+  *out_run = (pdv_array){.data = on_host ? (char *)plain->array.data + offset : staging,
+                         .dtype = plain->array.dtype,
+                         .count = (int64_t)(bytes / pdv_dtype_size(plain->array.dtype))};
+  return on_host ? NULL : pdvi_tensor_read_range(plain, offset, staging, bytes);
 }
 
-/* One replica at a time, so that the host holds two copies and not one for each. */
-static pdv_error *check_agreement(pdv_scope *scope, pdv_tensor *snapshot) {
+/* A run at a time, so that the host needs no copy of a whole variable. */
+static pdv_error *compare(const contents *file, const pdv_tensor *first, const pdv_tensor *other,
+                          int replica) {
+  pdvi_difference difference = {.types = {other->array, first->array}, .index = -1};
+  bool agree = pdvi_arrays_are_alike(&other->array, &first->array);
+  for (size_t offset = 0; agree && offset < pdvi_tensor_bytes(first); offset += RUN_BYTES) {
+    pdv_array runs[2];
+    pdv_error *error = pdv_scope_poll(file->scope);
+    if (!error) error = read_run(other, offset, file->staging, &runs[0]);
+    if (!error) error = read_run(first, offset, file->staging + RUN_BYTES, &runs[1]);
+    if (error) return error;
+    pdvi_difference_find(&difference, &runs[0], &runs[1],
+                         (int64_t)(offset / pdv_dtype_size(first->array.dtype)));
+    agree = difference.index < 0;
+  }
+  if (agree) return NULL;
+  char here[32];
+  (void)snprintf(here, sizeof here, "on replica %d", replica);
+  return pdv_error_new(PDV_DATA_LOSS, "its replicas differ: %s",
+                       pdvi_tell_difference(&difference, here, "on replica 0").text);
+}
+
+static pdv_error *check_agreement(const contents *file, pdv_tensor *snapshot) {
   int replicas = snapshot->device->replica_count;
   if (replicas == 1) return NULL;
-  pdvi_values first;
-  pdv_error *error = pdvi_values_read(scope, pdvi_leaf_of(snapshot, 0), &first);
-  for (int replica = 1; !error && replica < replicas; replica++)
-    error = compare_with_first(scope, snapshot, replica, &first.each->array);
-  pdvi_values_free(&first);
+  pdv_tensor *first = NULL;
+  pdv_error *error = pdvi_tensor_plain(pdvi_leaf_of(snapshot, 0), &first);
+  for (int replica = 1; !error && replica < replicas; replica++) {
+    pdv_tensor *other = NULL;
+    error = pdvi_tensor_plain(pdvi_leaf_of(snapshot, replica), &other);
+    if (!error) error = compare(file, first, other, replica);
+    pdv_tensor_release(other);
+  }
+  pdv_tensor_release(first);
   return error;
 }
 
@@ -56,21 +82,13 @@ static pdv_error *add_entry(contents *file, const char *name, pdv_tensor *tensor
   return NULL;
 }
 
-static bool looks_per_replica(const char *name) {
-  const char *at = strrchr(name, '@');
-  return at && at[1] && !at[1 + strspn(at + 1, "0123456789")];
-}
-
 static pdv_error *add_variable(contents *file, const char *name, pdv_tensor *variable,
                                bool is_per_replica) {
-  if (looks_per_replica(name))
-    return pdv_error_new(PDV_INVALID_ARGUMENT,
-                         "a name that ends in '@' and digits is reserved for a replica's entry");
   pdv_scope_set_device(file->scope, variable->device);
   pdv_tensor *snapshot = variable->is_variable ? pdv_read(file->scope, variable) : variable;
   pdv_error *error = pdv_error_retain(pdv_scope_error(file->scope));
   if (!error && !is_per_replica) {
-    error = check_agreement(file->scope, snapshot);
+    error = check_agreement(file, snapshot);
     return error ? error : add_entry(file, pdvi_copy_string(name), pdvi_leaf_of(snapshot, 0));
   }
   for (int replica = 0; !error && replica < snapshot->device->replica_count; replica++)
@@ -100,7 +118,9 @@ static pdv_error *gather(contents *file, const pdv_checkpoint *checkpoint) {
   file->tensors = pdvi_allocate(entries * sizeof(pdv_tensor *));
   file->keys = pdvi_allocate(keys * sizeof *file->keys);
   file->values = pdvi_allocate(keys * sizeof *file->values);
-  if (!file->names || !file->tensors || !file->keys || !file->values) return pdvi_out_of_memory();
+  file->staging = pdvi_allocate((size_t)2 * RUN_BYTES);
+  if (!file->names || !file->tensors || !file->keys || !file->values || !file->staging)
+    return pdvi_out_of_memory();
   file->keys[0] = PDVI_VERSION_KEY;
   file->values[0] = PDVI_CHECKPOINT_VERSION;
   for (int i = 0; i < checkpoint->key_count; i++) {
@@ -122,6 +142,7 @@ static void discard(contents *file) {
   pdvi_free(file->tensors);
   pdvi_free(file->keys);
   pdvi_free(file->values);
+  pdvi_free(file->staging);
   if (file->scope) pdv_error_release(pdv_scope_close(file->scope));
 }
 

@@ -20,6 +20,10 @@ pdv_error *pdvi_about(const char *name, pdv_error *error) {
   return error ? pdvi_error_prefix(error, "%s", pdvi_quote(name).text) : NULL;
 }
 
+pdv_error *pdvi_about_file(const pdv_file *file, pdv_error *error) {
+  return error ? pdvi_error_prefix(error, "%s", file->quoted_path) : NULL;
+}
+
 static pdv_error *changed(void) {
   return pdv_error_new(PDV_DATA_LOSS, "the file has been written since it was opened");
 }

@@ -73,8 +73,9 @@ const char *pdvi_sort_by_name(void *records, int count, size_t record_bytes);
 /* "cannot `verb`: " and the system's reason. */
 pdv_error *pdvi_system_error(const char *verb, int failure);
 
-/* Takes `error`, which may be NULL, and puts a name or a path in front of it, quoted. */
+/* Both take `error`, which may be NULL, and put a name or a path in front of it, quoted. */
 pdv_error *pdvi_about(const char *name, pdv_error *error);
+pdv_error *pdvi_about_file(const pdv_file *file, pdv_error *error);
 
 /* Readers disagree about other values, so a bool that is loaded or saved becomes 0 or 1. */
 static inline void pdvi_normalize_bools(unsigned char *bools, size_t count) {

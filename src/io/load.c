@@ -1,4 +1,6 @@
 /* Loading: some rows of an entry become a plain tensor, which is then placed like a constant. */
+#include "io/load.h"
+
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -238,6 +240,15 @@ static pdv_error *load_entry(loader *load, const pdv_load_options *options,
   return pdvi_execute_constant(scope, load->tensor, out_placed);
 }
 
+pdv_tensor *pdvi_load_entry(pdv_scope *scope, const pdv_file *file, const pdv_file_entry *entry) {
+  loader load = {.scope = scope, .file = file, .entry = (const pdvi_stored *)entry};
+  pdv_tensor *placed = NULL;
+  pdv_error *error = pdvi_scope_check(scope);
+  if (!error) error = load_entry(&load, &(pdv_load_options){0}, &placed);
+  pdv_tensor_release(load.tensor);
+  return pdvi_scope_result(scope, error, placed);
+}
+
 pdv_tensor *pdv_load(pdv_scope *scope, const pdv_file *file, const char *name,
                      const pdv_load_options *options) {
   pdv_error *error = pdvi_scope_check(scope);
@@ -251,6 +262,5 @@ pdv_tensor *pdv_load(pdv_scope *scope, const pdv_file *file, const char *name,
   if (!error) error = check_entry(load.entry, &chosen);
   if (!error) error = load_entry(&load, &chosen, &placed);
   pdv_tensor_release(load.tensor);
-  if (error) error = pdvi_error_prefix(error, "%s", file->quoted_path);
-  return pdvi_scope_result(scope, error, placed);
+  return pdvi_scope_result(scope, pdvi_about_file(file, error), placed);
 }

@@ -124,6 +124,25 @@ TEST_IN_BOTH_MODES(replicas_that_differ_are_not_saved_and_the_old_file_stays) {
   expect_contents("pardev.checkpoint=1 old ");
 }
 
+TEST(a_difference_is_found_however_late_and_on_whatever_device) {
+  enum { COUNT = 300001 };
+  open_with_file(2);
+  add_mock("MOCK");
+  pdv_scope *s = scope_on(parallel_over("MOCK:0,cpu:0,MOCK:0"));
+  pdv_scope *host = scope_on(cpu(0));
+  pdv_tensor *ramp = pdv_arange(host, PDV_INT32, 0, COUNT, 1);
+  pdv_tensor *capped = pdv_minimum(host, ramp, pdv_scalar(host, PDV_INT32, COUNT - 2));
+  EXPECT_OK(pdv_checkpoint_save(s, path, STATE(NAMES("w"), pdv_replicate(s, ramp))));
+  pdv_device *away = device_named("MOCK:0");
+  for (int odd = 1; odd <= 2; odd++) {
+    pdv_tensor *parts[] = {pdv_copy(host, ramp, away), odd == 1 ? capped : ramp,
+                           pdv_copy(host, capped, away)};
+    EXPECT_ERROR(pdv_checkpoint_save(s, path, STATE(NAMES("w"), pdv_pack(s, parts, 3))),
+                 PDV_DATA_LOSS, "element [300000] of int32[300001] is 299999",
+                 odd == 1 ? "on replica 1" : "on replica 2", "but 300000 on replica 0");
+  }
+}
+
 TEST(nor_is_the_state_after_an_async_failure_or_a_split_update) {
   pdv_scope *s = open_with_file(2);
   pdv_tensor *w = variable(s, "[1, 1]");
@@ -196,7 +215,7 @@ TEST(nor_does_any_change_if_a_later_value_finds_no_room) {
   pdv_assign(s, saved->variables[0], floats(s, "0"));
   EXPECT_OK(pdv_fault_add(faulty, &(pdv_fault){sizeof(pdv_fault), .site = PDV_FAULT_ALLOCATION,
                                                .nth = 2, .replicas = REPLICA(1)}));
-  EXPECT_ERROR(restore(s, saved), PDV_RESOURCE_EXHAUSTED, path);
+  EXPECT_ERROR(restore(s, saved), PDV_RESOURCE_EXHAUSTED, path, "\": \"b\": ");
   EXPECT_TENSOR(pdv_read(s, saved->variables[0]), "{{0|0}}");
 
   EXPECT_OK(pdv_fault_add(faulty, &(pdv_fault){sizeof(pdv_fault), .op = "assign", .nth = 2}));
@@ -236,6 +255,7 @@ TEST(bad_arguments_are_refused) {
                "\"w@1\": a name that ends in '@' and digits");
   EXPECT_ERROR(pdv_checkpoint_save(s, path, second_per_replica(STATE(NAMES("w", "a@b@07"), w, w))),
                PDV_INVALID_ARGUMENT, "a@b@07", "reserved");
+  EXPECT_ERROR(restore(s, STATE(NAMES("w@0"), w)), PDV_INVALID_ARGUMENT, path, "reserved");
   EXPECT_ERROR(restore(s, STATE(NAMES("w"), floats(s, "1"))), PDV_INVALID_ARGUMENT,
                "not a variable");
   EXPECT_ERROR(pdv_parallel_run(rig.parallel, save_on_replica, saved, NULL),
