@@ -79,7 +79,9 @@ test_the_library_has_a_soname_and_nothing_names_the_checkout() {
   run 1 grep -F -e "$root" -e "$build" -e '[build/' needs
   equal "$(find "$prefix" -xtype l -o -lname '/*' -o ! -perm -o=r)" ''
   run 1 grep -E -r '@[A-Z_]+@' "$libdir"/{pkgconfig,cmake} "$prefix/share/man"
-  cmp "$root/LICENSE" "$prefix/share/doc/pardev/LICENSE"
+  for linked in LICENSE include/pardev/file.h examples/train_mlp.c; do
+    cmp "$root/$linked" "$prefix/share/doc/pardev/$linked"
+  done
 }
 
 test_a_cpp_project_finds_it_with_cmake() {
