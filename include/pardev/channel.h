@@ -40,7 +40,7 @@ typedef struct pdv_channel_table {
    * than `seconds`, where it has the choice. */
   const char *(*open)(const void *communicator, double seconds, pdv_channel_facts *out_facts,
                       pdv_channel **out_channel);
-  /* Frees the channel. If `is_orderly` it is collective, and no request is open; if not, it must
+  /* Ends the channel. If `is_orderly` it is collective, and no request is open; if not, it must
    * neither wait nor touch a request. */
   const char *(*close)(pdv_channel *channel, bool is_orderly);
 
@@ -64,6 +64,10 @@ typedef struct pdv_channel_table {
   /* The transport's own blocking sum, for benchmarks to compare with. `to` may be `from`. */
   const char *(*sum_and_wait)(pdv_channel *channel, const void *from, void *to, size_t bytes,
                               pdv_dtype dtype);
+
+  /* Optional. Called as the process exits, after all else. If the channel initialised the transport
+   * and has not finalised it, it ends the whole job with a status other than 0. */
+  void (*end_failed_job)(void);
 } pdv_channel_table;
 
 /* A channel library's one entry point. The table lasts for good. */

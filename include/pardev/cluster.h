@@ -15,7 +15,7 @@ typedef struct pdv_cluster_options {
   /* The address of an MPI_Comm, which is duplicated; default MPI_COMM_WORLD. A program that uses
    * MPI itself must have initialised it with MPI_THREAD_MULTIPLE. */
   const void *communicator;
-  const char *channel; /* the path of the channel library; default: found for the launcher */
+  const char *channel; /* "openmpi", "mpich" or a path; default: that of the launcher */
   double seconds;      /* how long a process may be silent when it must answer; default 300 */
   size_t chunk_bytes;  /* the largest piece of a collective's data in one message; at most 1 GiB */
 } pdv_cluster_options;
@@ -26,7 +26,7 @@ PDV_API PDV_MUST_USE pdv_error *pdv_cluster_open(const pdv_cluster_options *opti
 
 /* Collective: it blocks until every process has called it, or one falls silent. Close the contexts
  * that use the cluster first. If the cluster initialised MPI it finalises it, and no other can be
- * opened; unless it returns an error, after which the launcher ends the job when the process exits.
+ * opened; unless it returns an error, after which the process's exit ends the job as failed.
  */
 PDV_API PDV_MUST_USE pdv_error *pdv_cluster_close(pdv_cluster *cluster);
 

@@ -5,7 +5,11 @@
 #include <pardev/channel.h>
 #include <pardev/error.h>
 
-/* `path` may be NULL. The library is never unloaded. */
-pdv_error *pdvi_channel_load(const char *path, const pdv_channel_table **out_table);
+/* `choice` is that of pdv_cluster_options, and may be NULL. The library is never unloaded. */
+pdv_error *pdvi_channel_load(const char *choice, const pdv_channel_table **out_table);
+
+/* An MPI that does not know its launcher makes each process a job of one, and says nothing. */
+pdv_error *pdvi_channel_check_launcher(const pdv_channel_table *table,
+                                       const pdv_channel_facts *facts);
 
 #endif

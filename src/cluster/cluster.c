@@ -22,7 +22,6 @@ typedef struct threaded_cluster {
   pthread_t thread;
   _Atomic phase phase;
   pdv_error *failure; /* of the opening, and later of the closing */
-  unsigned generation;
 } threaded_cluster;
 
 static bool has_work(pdv_cluster *cluster) {
@@ -74,7 +73,8 @@ static pdv_error *join_the_others(pdv_cluster *cluster) {
   cluster->frames = pdvi_allocate(sizeof *cluster->frames);
   cluster->peers = pdvi_allocate_zeroed(cluster->facts.size * sizeof *cluster->peers);
   if (!cluster->frames || !cluster->peers) return pdvi_out_of_memory();
-  pdv_error *error = pdvi_cluster_greet(cluster);
+  pdv_error *error = pdvi_channel_check_launcher(cluster->table, &cluster->facts);
+  if (!error) error = pdvi_cluster_greet(cluster);
   if (error)
     pdvi_post_break(cluster, error);
   else
@@ -146,13 +146,13 @@ pdv_error *pdvi_cluster_open_on(const pdv_channel_table *table, const pdv_cluste
   threaded_cluster *self = pdvi_allocate_zeroed(sizeof *self);
   if (!self) return pdvi_out_of_memory();
   self->communicator = chosen.communicator;
-  self->generation = pdvi_fork_generation();
   chosen.communicator = chosen.channel = NULL;
   pdv_cluster *cluster = &self->cluster;
   *cluster = (pdv_cluster){.lock = PTHREAD_MUTEX_INITIALIZER,
                            .table = table,
                            .reassure_at = PDVI_NEVER,
                            .refs = 1,
+                           .generation = pdvi_fork_generation(),
                            .options = chosen};
 
   error = pdvi_thread_start(run_thread, self, 0, &self->thread);
@@ -163,6 +163,7 @@ pdv_error *pdvi_cluster_open_on(const pdv_channel_table *table, const pdv_cluste
     pdvi_cluster_release(cluster);
     return pdvi_error_prefix(error, "pdv_cluster_open");
   }
+  pdvi_cluster_watch_exit(cluster);
   *out_cluster = cluster;
   return NULL;
 }
@@ -176,16 +177,18 @@ pdv_error *pdv_cluster_open(const pdv_cluster_options *options, pdv_cluster **ou
   const pdv_channel_table *table = NULL;
   error = pdvi_channel_load(chosen.channel, &table);
   if (error) return pdvi_error_prefix(error, "%s", __func__);
+  pdvi_channel_watch_exit(table);
   return pdvi_cluster_open_on(table, &chosen, out_cluster);
 }
 
 pdv_error *pdv_cluster_close(pdv_cluster *cluster) {
   if (!cluster) return NULL;
   threaded_cluster *self = (threaded_cluster *)cluster;
-  if (self->generation != pdvi_fork_generation())
+  if (cluster->generation != pdvi_fork_generation())
     return pdv_error_new(PDV_FAILED_PRECONDITION, "%s: the cluster was opened before a fork",
                          __func__);
   pdvi_cluster_say_goodbye(cluster);
+  pdvi_cluster_ignore_exit(cluster);
   enter_phase(self, CLOSING);
   pdvi_thread_join(self->thread);
   pdvi_post_poll(cluster); /* for the listeners to hear of it */

@@ -97,6 +97,8 @@ struct pdv_cluster {
   double reassure_seconds;
 
   pdvi_refs refs;
+  unsigned generation; /* of forks */
+  pdv_cluster *next_open;
   pdv_cluster_options options;
   pdv_channel_facts facts;
   int local_rank;
@@ -106,6 +108,11 @@ struct pdv_cluster {
 /* cluster.c. pdv_cluster_open, on a channel that is already at hand. */
 pdv_error *pdvi_cluster_open_on(const pdv_channel_table *table, const pdv_cluster_options *options,
                                 pdv_cluster **out_cluster);
+
+/* exit.c */
+void pdvi_channel_watch_exit(const pdv_channel_table *table);
+void pdvi_cluster_watch_exit(pdv_cluster *cluster);
+void pdvi_cluster_ignore_exit(pdv_cluster *cluster);
 
 /* greeting.c. Checks that the processes can understand each other, and learns their hosts. */
 pdv_error *pdvi_cluster_greet(pdv_cluster *cluster);
