@@ -1,4 +1,4 @@
-/* The first thing that processes say to each other. Its start is the same in every version of the
+/* The first thing that processes say to each other. It is the same in every version of the
  * protocol, so that a difference can be named. */
 #include "base/error.h"
 #include "cluster/state.h"

@@ -39,7 +39,7 @@ struct network {
   void *arg;
   pthread_mutex_t lock;
   request *requests; /* those that have not been ended, oldest first */
-  atomic_int ended;
+  atomic_uint ended; /* a bit for each process */
   pdv_channel channels[LOOPBACK_MOST_PROCESSES];
 };
 
@@ -65,7 +65,7 @@ static const char *failure_of(const pdv_channel *channel) {
 }
 
 static bool is_frozen(const network *net, int rank) {
-  return net->job->frozen[rank] && net->ended < net->job->size - 1;
+  return net->job->frozen[rank] && (net->ended | 1U << rank) != (1U << net->job->size) - 1;
 }
 
 static const char *start(pdv_channel *channel, request wanted, uint64_t *out_request) {
@@ -246,7 +246,7 @@ static void *play_process(void *arg) {
   pdv_error *error = pdvi_cluster_open_on(&table, &options, &cluster);
   if (!error) error = net->main(cluster, net->arg);
   channel->error = pdvi_error_first(error, pdv_cluster_close(cluster));
-  net->ended++;
+  net->ended |= 1U << channel->rank;
   return NULL;
 }
 
