@@ -285,7 +285,7 @@ static const char *open_channel(const void *communicator, double seconds,
     close_channel(channel, false);
   else
     *out_channel = channel;
-  return failure;
+  return failure; /* NOLINT(clang-analyzer-unix.Malloc): close_channel says why */
 }
 
 const pdv_channel_table *pdv_channel_entry(void) {

@@ -29,7 +29,7 @@ static bool has_work(pdv_cluster *cluster) {
     pdvi_listener *listener = pdvi_post_listener(cluster, topic);
     if (listener && atomic_load(&listener->pending)) return true;
   }
-  return false;
+  return atomic_load_explicit(&cluster->open_bytes, memory_order_relaxed);
 }
 
 static unsigned count_polls(const pdv_cluster *cluster) {
@@ -50,7 +50,7 @@ static bool poll_while_needed(threaded_cluster *self) {
     else
       break;
     was_needed = true;
-    if (count_polls(cluster) - polls > 2) break;
+    if (count_polls(cluster) - polls > 2) break; /* this turn has made two at most */
   }
   return was_needed;
 }
@@ -84,7 +84,7 @@ static pdv_error *join_the_others(pdv_cluster *cluster) {
 
 static pdv_error *close_channel(pdv_cluster *cluster, pdv_channel *channel) {
   pdvi_post_lock(cluster);
-  if (atomic_load(&cluster->open_transfers))
+  if (atomic_load(&cluster->open_bytes))
     pdvi_post_break(cluster, pdv_error_new(PDV_FAILED_PRECONDITION,
                                            "process %d closed the cluster with data on its way",
                                            cluster->facts.rank));
@@ -202,9 +202,16 @@ pdv_cluster *pdvi_cluster_retain(pdv_cluster *cluster) {
   return cluster;
 }
 
+static void let_go(void *memory, bool may_be_touched) {
+  if (may_be_touched)
+    pdvi_post_forsake(memory);
+  else
+    pdvi_free(memory);
+}
+
 static void discard(pdvi_parcels *parcels) {
   for (pdvi_parcel *parcel; (parcel = pdvi_parcels_take(parcels));)
-    (parcel->frame.is_open || parcel->body.is_open) ? pdvi_post_forsake(parcel) : pdvi_free(parcel);
+    let_go(parcel, parcel->frame.is_open || parcel->body.is_open);
 }
 
 void pdvi_cluster_release(pdv_cluster *cluster) {
@@ -221,7 +228,7 @@ void pdvi_cluster_release(pdv_cluster *cluster) {
     discard(&peer->arriving);
     discard(&peer->gathered);
   }
-  cluster->broken ? pdvi_post_forsake(cluster->frames) : pdvi_free(cluster->frames);
+  let_go(cluster->frames, cluster->broken);
   pdv_error_release(cluster->broken);
   pdv_error_release(cluster->ended);
   pdvi_free(cluster->peers);

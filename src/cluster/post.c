@@ -13,8 +13,9 @@ enum {
   LOCK_SPINS = 128,
   BUSY_POLLS_A_CLOCK_READ = 32,
   LONG_WAIT_NANOSECONDS = 500 * 1000,
-  /* Data may move only while both ends poll, so a sleep would cost bandwidth. */
-  TRANSFER_NANOSECONDS = 100 * 1000 * 1000,
+  /* How long transfers may take on a slow network, if the other end is there. */
+  TRANSFER_NANOSECONDS = 20 * 1000 * 1000,
+  NANOSECONDS_A_BYTE = 10,
   /* A sleep adds no more than this part to a wait. */
   SLEEPS_A_WAIT = 16,
   LONGEST_SLEEP_NANOSECONDS = 1000 * 1000
@@ -49,6 +50,7 @@ static void fall_silent(pdv_cluster *cluster, pdv_error *error) {
   cluster->broken = error;
   if (!cluster->ended) cluster->ended = pdv_error_retain(error);
   cluster->channel = NULL;
+  atomic_store_explicit(&cluster->open_bytes, 0, memory_order_relaxed);
   cluster->has_new_loss = true;
 }
 
@@ -301,6 +303,16 @@ static void age(pdvi_waiter *waiter) {
   if (now - waiter->started > LONG_WAIT_NANOSECONDS) waiter->stage = PDVI_SLEEPING;
 }
 
+/* MPI moves data in pieces, only while both ends poll, and does not say that it has. A sleep would
+ * then cost bandwidth. */
+static bool may_be_transferring(pdv_cluster *cluster, int64_t now) {
+  int64_t bytes = atomic_load_explicit(&cluster->open_bytes, memory_order_relaxed);
+  int64_t since = atomic_load_explicit(&cluster->transfers_changed_at, memory_order_relaxed);
+  if (!since)
+    atomic_store_explicit(&cluster->transfers_changed_at, since = now, memory_order_relaxed);
+  return bytes && now - since < TRANSFER_NANOSECONDS + bytes * NANOSECONDS_A_BYTE;
+}
+
 void pdvi_post_pause(pdv_cluster *cluster, pdvi_waiter *waiter, int64_t deadline) {
   if (pdvi_post_poll(cluster)) {
     age(waiter);
@@ -308,10 +320,8 @@ void pdvi_post_pause(pdv_cluster *cluster, pdvi_waiter *waiter, int64_t deadline
     pdvi_waiter_pause(waiter, deadline);
   } else {
     int64_t now = pdvi_now();
-    int64_t waited = now - waiter->started;
-    int64_t sleep = pdvi_sooner(waited / SLEEPS_A_WAIT, LONGEST_SLEEP_NANOSECONDS);
-    if (waited < TRANSFER_NANOSECONDS &&
-        atomic_load_explicit(&cluster->open_transfers, memory_order_relaxed))
+    int64_t sleep = pdvi_sooner((now - waiter->started) / SLEEPS_A_WAIT, LONGEST_SLEEP_NANOSECONDS);
+    if (may_be_transferring(cluster, now))
       sched_yield();
     else
       pdvi_waiter_pause(waiter, pdvi_sooner(deadline, now + sleep));

@@ -74,9 +74,11 @@ typedef struct pdvi_frames {
 
 struct pdv_cluster {
   pthread_mutex_t lock;
-  atomic_int lock_waiters; /* to whom pollers give way */
-  atomic_uint polls;       /* written under the lock */
-  atomic_int open_transfers;
+  atomic_int lock_waiters;    /* to whom pollers give way */
+  atomic_uint polls;          /* written under the lock */
+  _Atomic int64_t open_bytes; /* of transfers; written under the lock */
+  /* When a transfer last began or ended. That leaves 0, for a long wait to read the clock. */
+  _Atomic int64_t transfers_changed_at;
 
   const pdv_channel_table *table;
   pdv_channel *channel; /* NULL once it may not be called */
@@ -129,7 +131,7 @@ void pdvi_post_open_inbox(pdv_cluster *cluster);
 void pdvi_post_send_anyway(pdv_cluster *cluster, int to, pdvi_topic topic,
                            const pdvi_writer *message);
 
-/* transfer.c, under the lock. Tags are the channel's, and `bytes` may be 0. */
+/* transfer.c, under the lock. Tags are the channel's. */
 void pdvi_transfer_send(pdv_cluster *cluster, int to, int tag, const void *data, size_t bytes,
                         pdvi_transfer *out_transfer);
 void pdvi_transfer_receive(pdv_cluster *cluster, int from, int tag, void *data, size_t bytes,

@@ -8,15 +8,16 @@ void pdvi_channel_fail(pdv_cluster *cluster, const char *reason) {
 }
 
 /* Only the lock's holder writes, and so needs no locked instruction. */
-static void count_transfers(pdv_cluster *cluster, int change) {
-  int count = atomic_load_explicit(&cluster->open_transfers, memory_order_relaxed);
-  atomic_store_explicit(&cluster->open_transfers, count + change, memory_order_relaxed);
+static void count_open_bytes(pdv_cluster *cluster, int64_t change) {
+  int64_t bytes = atomic_load_explicit(&cluster->open_bytes, memory_order_relaxed);
+  atomic_store_explicit(&cluster->open_bytes, bytes + change, memory_order_relaxed);
+  atomic_store_explicit(&cluster->transfers_changed_at, 0, memory_order_relaxed);
 }
 
 /* False if the channel may not be called, which leaves the transfer open for good. */
 static bool begin(pdv_cluster *cluster, size_t bytes, bool is_receive, pdvi_transfer *transfer) {
   *transfer = (pdvi_transfer){.bytes = bytes, .is_open = true, .is_receive = is_receive};
-  if (cluster->channel) count_transfers(cluster, 1);
+  if (cluster->channel) count_open_bytes(cluster, (int64_t)bytes);
   return cluster->channel;
 }
 
@@ -71,7 +72,7 @@ bool pdvi_post_test(pdv_cluster *cluster, pdvi_transfer *transfer) {
     return false;
   }
   transfer->is_open = false;
-  count_transfers(cluster, -1);
+  count_open_bytes(cluster, -(int64_t)transfer->bytes);
   return true;
 }
 
@@ -86,15 +87,10 @@ pdv_error *pdvi_cluster_channel_sum(pdv_cluster *cluster, const void *from, void
   return error;
 }
 
-/* The list only shows a leak checker that the memory is kept on purpose. */
+/* There if the program has LeakSanitizer, however this library was built. */
+void __lsan_ignore_object(const void *memory) /* NOLINT(bugprone-reserved-identifier,cert-*) */
+    __attribute__((weak, visibility("default")));
+
 void pdvi_post_forsake(void *memory) {
-  typedef struct forsaken {
-    struct forsaken *next;
-    void *memory;
-  } forsaken;
-  static _Atomic(forsaken *) all;
-  forsaken *entry = memory ? pdvi_allocate(sizeof *entry) : NULL;
-  if (!entry) return;
-  entry->memory = memory;
-  entry->next = atomic_exchange(&all, entry);
+  if (memory && __lsan_ignore_object) __lsan_ignore_object(memory);
 }

@@ -130,6 +130,14 @@ test_the_installed_simulator_runs_the_librarys_kernels_and_a_users() {
   refused 2 'in a checkout' "$launch" --build="$build" 1 true
 }
 
+test_a_channel_is_installed_for_each_mpi_that_was_found() {
+  local family
+  [[ -n $(configured mpicc_openmpi)$(configured mpicc_mpich) ]] || skip 'configure found no MPI'
+  for family in openmpi mpich; do
+    [[ -z $(configured "mpicc_$family") ]] || cmp {"$build/lib","$libdir/pardev"}/"pardev-$family.so"
+  done
+}
+
 test_the_manual_page_has_the_commands_and_flags_of_the_help() {
   only_builds
   local page=$prefix/share/man/man1/pardev.1 command
