@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "cluster/state.h"
 #include "cluster/talk.h"
 
 static pdv_error *talk(pdv_cluster *cluster) {
@@ -33,6 +34,8 @@ static pdv_error *play(pdv_cluster *cluster, const char *part) {
   if (strcmp(part, "cut") == 0) return send_amiss(cluster, 4);
   if (strcmp(part, "overflow") == 0) return send_amiss(cluster, 16);
   if (strcmp(part, "reopen") == 0) return pdv_cluster_open(NULL, &(pdv_cluster *){NULL});
+  /* Only now, so that a slow start cannot be taken for a stall. */
+  if (strcmp(part, "stall") == 0) cluster->options.seconds = 0.1;
   if (pdv_cluster_rank(cluster) == 1) {
     if (strcmp(part, "exit") == 0) exit(EXIT_SUCCESS);
     raise(strcmp(part, "stall") == 0 ? SIGSTOP : SIGKILL);
@@ -42,10 +45,8 @@ static pdv_error *play(pdv_cluster *cluster, const char *part) {
 
 int main(int argc, char **argv) {
   if (argc < 2) return 2;
-  pdv_cluster_options options = {.size = sizeof options,
-                                 .seconds = argc > 2 ? strtod(argv[2], NULL) : 0};
   pdv_cluster *cluster = NULL;
-  pdv_error *error = pdv_cluster_open(&options, &cluster);
+  pdv_error *error = pdv_cluster_open(NULL, &cluster);
   if (!error) error = play(cluster, argv[1]);
   error = pdvi_error_first(error, pdv_cluster_close(cluster));
   if (error)

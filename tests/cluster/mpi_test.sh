@@ -29,8 +29,8 @@ ends_the_job() {
   launch_fails 2 ./job kill
   launch_fails 2 ./job exit
   contains err 'ABORTED: a call: process 1 gave up: it exited without closing the cluster'
-  launch_fails 2 ./job stall 0.5
-  contains err 'DEADLINE_EXCEEDED: a call: process 1 did not arrive within 0.5 s'
+  launch_fails 2 ./job stall
+  contains err 'DEADLINE_EXCEEDED: a call: process 1 did not arrive within 0.1 s'
   launch_fails 2 ./job cut
   contains err 'data from process 1 to process 0 was cut: 4 bytes of 8 came'
   launch_fails 2 ./job overflow
