@@ -85,3 +85,9 @@ pdvi_quoted_text pdvi_quote(const char *text) {
   pdvi_text_add(&out, "\"%s", *text ? "..." : "");
   return quoted;
 }
+
+char *pdvi_trim(char *text) {
+  text += strspn(text, " \t");
+  for (char *end = text + strlen(text); end > text && strchr(" \t", end[-1]);) *--end = '\0';
+  return text;
+}

@@ -35,4 +35,7 @@ typedef struct pdvi_quoted_text {
 /* A user's text in double quotes, as valid UTF-8 that cannot steer a terminal. */
 pdvi_quoted_text pdvi_quote(const char *text);
 
+/* Cuts the blanks off its end, and returns where it starts after any blanks. */
+char *pdvi_trim(char *text);
+
 #endif

@@ -53,7 +53,8 @@ static const pdvi_kernel *init_child(pdv_call *call, int index, int replica, boo
     child->tensors[i] = is_split ? pdvi_tensor_parts(whole)[index] : whole;
     all_parts &= is_split;
   }
-  if (kernel && kernel->type_id == device->type_id && !pdvi_device_is_custom(device))
+  if (kernel && kernel->type_id == device->type_id && !pdvi_device_is_custom(device) &&
+      !device->proxy)
     child->kernel = kernel;
   /* Parts are where they belong, so with a kernel in hand there is nothing to check. */
   if (!child->kernel || !all_parts ||

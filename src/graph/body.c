@@ -24,6 +24,16 @@ static pdv_error *too_deep(pdv_scope *scope, const pdvi_body *body, const pdvi_r
   return error;
 }
 
+/* A function goes to the process of a remote device whole, if it can. */
+static pdv_error *run_body(pdv_scope *scope, const pdvi_body *body, const pdvi_request *request) {
+  const pdvi_proxy *proxy = scope->device ? scope->device->proxy : NULL;
+  pdv_error *error = NULL;
+  if (proxy && body->functions[0] && !scope->recorder &&
+      proxy->run_body(scope, body, request, &error))
+    return error;
+  return body->run(scope, body, request);
+}
+
 /* Gives the body a scope of its own, which begins a step unless it is in one. */
 static pdv_error *run_in_step(pdv_scope *parent, const pdvi_body *body,
                               const pdvi_request *request) {
@@ -34,7 +44,7 @@ static pdv_error *run_in_step(pdv_scope *parent, const pdvi_body *body,
   bool begins_step = body->functions[0] && !pdvi_frame_of(parent);
   if (begins_step) scope->frame = pdvi_frame_new(scope, body->step);
   pdv_error *error =
-      begins_step && !scope->frame ? pdvi_out_of_memory() : body->run(scope, body, request);
+      begins_step && !scope->frame ? pdvi_out_of_memory() : run_body(scope, body, request);
   if (error && begins_step && !scope->frame) pdvi_scope_fail_replica(parent, error);
   pdv_error_release(pdv_scope_close(scope));
   return error;

@@ -219,13 +219,17 @@ static pdv_error *find_functions(pdv_scope *scope, const pdvi_request *request, 
   return missing && !can_wait ? pdvi_no_such_function(missing) : NULL;
 }
 
-/* A recorded op has the captures of that time among its inputs. They would not do for a function
- * that has been added under the same name since, unless it has captured the same. */
-static pdv_error *match_captures(const pdvi_body *body, pdvi_request *request) {
+static uint64_t captures_key_of(const pdvi_body *body) {
   uint64_t key = 0;
   for (int i = 0; i < PDVI_COUNT_OF(body->functions); i++)
     key = pdvi_mix_captures(key, body->functions[i] ? body->functions[i]->captures_key : 0);
-  key |= 1;
+  return key | 1;
+}
+
+/* A recorded op has the captures of that time among its inputs. They would not do for a function
+ * that has been added under the same name since, unless it has captured the same. */
+static pdv_error *match_captures(const pdvi_body *body, pdvi_request *request) {
+  uint64_t key = captures_key_of(body);
   if (!request->captures_key) request->captures_key = key;
   if (request->captures_key == key) return NULL;
   const pdvi_function *first = model_of(body);
@@ -330,6 +334,40 @@ static pdv_error *perform(pdv_scope *scope, const pdvi_request *given) {
   pdvi_body_detach(&callback);
   pdvi_bytes_free(inputs);
   return error ? pdvi_error_locate(error, request.name, NULL, -1) : NULL;
+}
+
+bool pdvi_control_wants_variable(const char *op, const pdvi_body *body, int input) {
+  control_kind kind = kind_of(op);
+  bool wants = false;
+  for (int which = 0; which < function_count(kind); which++) {
+    const pdvi_function *function = body->functions[which];
+    int index = input - first_argument(kind);
+    if (which && index >= function->parameter_count) {
+      index -= captures_of(body->functions[0]);
+      if (index < function->parameter_count) continue;
+    }
+    if (index >= 0 && index < function->parameter_count + function->capture_count)
+      wants |= pdvi_function_feed(function, index)->is_variable;
+  }
+  return wants;
+}
+
+bool pdvi_control_find_callees(pdv_context *context, const pdvi_node *node,
+                               pdvi_function *out_callees[2]) {
+  pdvi_body body = {0};
+  bool are_sound = true;
+  /* The op that runs a gradient rule has the attributes of the op that it is the rule of. */
+  for (control_kind kind = CALL; node->op->role == PDVI_RUNS_OPS && kind <= WHILE; kind++) {
+    bool names_them = true;
+    for (int i = 0; i < function_count(kind); i++)
+      names_them &= !!pdvi_attrs_find(node->attrs, node->attr_count, function_attrs[kind][i].name);
+    if (!names_them) continue;
+    are_sound = !look_up(context, kind, node->attrs, node->attr_count, &body) &&
+                (!node->captures_key || node->captures_key == captures_key_of(&body));
+    break;
+  }
+  memcpy(out_callees, body.functions, sizeof body.functions);
+  return are_sound;
 }
 
 void pdvi_control_mark_computed_on(pdv_context *context, const pdvi_node *node, bool *by_value) {

@@ -73,7 +73,7 @@ static pdv_error *execute(cursor *at, const pdvi_step *step) {
 static bool can_chain(const cursor *at, pdvi_step *const *steps) {
   const pdvi_step *chain = steps[0];
   pdv_device *device = at->scope->device;
-  if (at->run->observer || !device || pdvi_device_is_custom(device)) return false;
+  if (at->run->observer || !device || pdvi_device_is_custom(device) || device->proxy) return false;
   const pdv_array *arrays[PDVI_CHAIN_LINKS + 1];
   for (int i = 0; i < chain->input_count; i++) {
     pdv_tensor *input = at->tensors[i];

@@ -114,18 +114,27 @@ pdvi_sketch *pdvi_sketch_of(const pdv_scope *scope) {
   return recorder && ((pdvi_recording *)recorder)->graph ? (pdvi_sketch *)recorder : NULL;
 }
 
-pdv_error *pdvi_sketch_add_source(pdv_scope *scope, pdv_dtype dtype, bool is_variable,
-                                  pdv_tensor *tensor, pdv_tensor **out_symbol) {
-  pdvi_sketch *sketch = pdvi_sketch_of(scope);
+pdv_error *pdvi_sketch_make_symbol(pdv_scope *scope, pdv_dtype dtype, bool is_variable,
+                                   pdv_tensor **out_symbol) {
+  const pdvi_sketch *sketch = pdvi_sketch_of(scope);
   if (!sketch) return pdv_error_new(PDV_FAILED_PRECONDITION, "the scope records no function");
   pdv_error *error = pdvi_count_elements(dtype, 0, NULL, &(int64_t){0});
   if (error) return error;
-  pdv_tensor *symbol = pdvi_tensor_new(scope->runner->records, NULL, dtype, 0);
-  if (!symbol) return pdvi_out_of_memory();
-  symbol->is_variable = is_variable;
-  error = make_symbol(sketch, scope->context, symbol);
+  *out_symbol = pdvi_tensor_new(scope->runner->records, NULL, dtype, 0);
+  if (!*out_symbol) return pdvi_out_of_memory();
+  (*out_symbol)->is_variable = is_variable;
+  error = make_symbol(sketch, scope->context, *out_symbol);
+  if (error) pdvi_tensors_release(out_symbol, 1);
+  return error;
+}
+
+pdv_error *pdvi_sketch_add_source(pdv_scope *scope, pdv_dtype dtype, bool is_variable,
+                                  pdv_tensor *tensor, pdv_tensor **out_symbol) {
+  pdv_tensor *symbol = NULL;
+  pdv_error *error = pdvi_sketch_make_symbol(scope, dtype, is_variable, &symbol);
   if (!error)
-    error = pdvi_recording_add_leaf(&sketch->recording, (pdvi_node){.tensor = tensor}, symbol);
+    error = pdvi_recording_add_leaf(&pdvi_sketch_of(scope)->recording,
+                                    (pdvi_node){.tensor = tensor}, symbol);
   *out_symbol = error ? NULL : symbol;
   pdv_tensor_release(symbol);
   return error;

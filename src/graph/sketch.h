@@ -19,6 +19,10 @@ pdv_scope *pdvi_sketch_open(pdv_context *context, pdvi_sketch *sketch, const cha
 /* The scope's, beneath any tapes; or NULL. */
 pdvi_sketch *pdvi_sketch_of(const pdv_scope *scope);
 
+/* A new reference to a symbol that no node gives yet. */
+pdv_error *pdvi_sketch_make_symbol(pdv_scope *scope, pdv_dtype dtype, bool is_variable,
+                                   pdv_tensor **out_symbol);
+
 /* Appends a source, which has captured `tensor` unless that is NULL. Its symbol is lent. */
 pdv_error *pdvi_sketch_add_source(pdv_scope *scope, pdv_dtype dtype, bool is_variable,
                                   pdv_tensor *tensor, pdv_tensor **out_symbol);

@@ -83,6 +83,8 @@ pdv_error *pdvi_async_admit(pdv_executor *executor, pdvi_job *job) {
   return NULL;
 }
 
+void pdvi_async_prolong(pdv_executor *executor) { atomic_fetch_add(&executor->in_flight, 1); }
+
 void pdvi_async_retire(pdv_executor *executor, uint64_t ticket, pdv_error *error) {
   if (error) {
     pthread_mutex_lock(&executor->context->failure_lock);

@@ -7,6 +7,9 @@
 /* Counts a job in, once it is safe for it to start. */
 pdv_error *pdvi_async_admit(pdv_executor *executor, pdvi_job *job);
 
+/* Counts in work that a job in flight leaves behind. It is counted out like a job. */
+void pdvi_async_prolong(pdv_executor *executor);
+
 /* Counts a job out, and takes its error, which may be NULL. */
 void pdvi_async_retire(pdv_executor *executor, uint64_t ticket, pdv_error *error);
 

@@ -5,6 +5,7 @@
 #include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/fence.h"
+#include "runtime/proxy.h"
 #include "runtime/queue.h"
 
 static void log_memory(const pdvi_buffer *buffer, pdv_event_kind kind) {
@@ -46,6 +47,7 @@ void pdvi_buffer_release(pdvi_buffer *buffer) {
   log_memory(buffer, PDV_EVENT_FREE);
   atomic_store_explicit(&buffer->bytes, 0, memory_order_relaxed);
   if (pdvi_device_has_host_memory(buffer->device)) PDVI_FORBID(buffer->data, capacity_of(buffer));
+  if (buffer->device->proxy) buffer->device->proxy->vacate(buffer->device->state, buffer->data);
   /* It keeps its fences, so its next user waits on the device and the host never does. */
   pdvi_recycler_give_back(&buffer->block);
 }
@@ -123,6 +125,9 @@ pdv_error *pdvi_tensor_allocate(pdv_executor *executor, pdv_tensor *tensor) {
 
 pdv_error *pdvi_tensor_adopt(pdv_executor *executor, pdv_tensor *tensor, const void *data,
                              pdvi_lender lender) {
+  if (tensor->device->proxy)
+    return pdv_error_new(PDV_INVALID_ARGUMENT,
+                         "another process cannot use this one's memory; use pdv_constant");
   pdvi_buffer *buffer = pdvi_record_new(executor->records, sizeof *buffer);
   if (!buffer) return pdvi_out_of_memory();
   *buffer = (pdvi_buffer){.block = buffer->block,

@@ -59,6 +59,7 @@ void pdvi_context_release(pdv_context *context) {
   pdvi_tracer_release(context->tracer);
   pdvi_extension_destroy(context->sessions);
   pdvi_extension_destroy(context->plugins);
+  pdvi_extension_destroy(context->workers);
   pdvi_registry_destroy(&context->registry);
   pthread_mutex_destroy(&context->lock);
   pthread_mutex_destroy(&context->failure_lock);
@@ -129,6 +130,7 @@ pdv_error *pdv_context_close(pdv_context *context) {
   pthread_mutex_unlock(&context->lock);
   pdvi_wake_all();
   pdvi_executors_end(context);
+  pdvi_extension_close(context->workers);
   pdvi_extension_close(context->library);
   release_devices(context);
   pdvi_events_close(&context->events);

@@ -33,6 +33,7 @@ struct pdv_context {
   struct pdvi_tracer *tracer;
   pdvi_extension *library; /* of functions */
   pdvi_extension *sessions;
+  _Atomic(pdvi_extension *) workers;
   struct pdvi_test *test; /* the test kit's, if that made the context */
 
   /* The user's, and one for each device and executor: what outlives the close can still use the

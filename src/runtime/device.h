@@ -16,6 +16,7 @@ struct pdv_device {
   pdv_context *context;
   void *state;
   pdv_device **components;
+  const struct pdvi_proxy *proxy; /* NULL unless it stands for a device of another process */
   int component_count;
   int replica_count;
   int depth;     /* levels of wrapping devices, this one included */

@@ -127,16 +127,10 @@ static pdv_error *select_auto(selection *chosen) {
   return select_matches(chosen, &pattern, "auto");
 }
 
-static char *trim(char *text) {
-  text += strspn(text, " \t");
-  for (char *end = text + strlen(text); end > text && strchr(" \t", end[-1]);) *--end = '\0';
-  return text;
-}
-
 static pdv_error *select_list(selection *chosen, char *list, const char *spec) {
   pdv_error *error = NULL;
   for (char *item; !error && (item = strsep(&list, ","));) {
-    item = trim(item);
+    item = pdvi_trim(item);
     if (!*item)
       error = pdv_error_new(PDV_INVALID_ARGUMENT, "the device list \"%.200s\" has an empty entry",
                             spec);

@@ -61,7 +61,7 @@ pdv_error *pdvi_call_prepare(pdv_call *call) {
                      device->short_name.text);
   }
   if (pdvi_device_is_custom(device) || pdvi_op_has_callback(job->op)) return NULL;
-  if (!call->kernel) call->kernel = pdvi_op_kernel(job->op, device->type_id, pdvi_call_dtype(call));
+  if (!call->kernel) call->kernel = pdvi_call_kernel_on(call, device);
   if (!call->kernel) return pdvi_no_kernel_error(call, device);
   pdv_error *error = NULL;
   for (int i = 0; !error && i < job->input_count; i++)
@@ -77,15 +77,11 @@ pdv_error *pdvi_call_locate(const pdv_call *call, pdv_error *error) {
 /* Takes `error`. The scope hears at once, so that this replica's next stateful op is stopped. */
 void pdvi_call_record_failure(pdv_call *call, pdv_error *error) {
   const pdvi_job *job = call->job;
-  pdv_scope *scope = job->scope;
   pthread_mutex_t *lock = &call->device->context->failure_lock;
   pthread_mutex_lock(lock);
   for (pdv_call *at = call; at; at = at->parent)
     at->error = pdvi_error_prefer(at->error, pdv_error_retain(error));
-  if (job->reporter && job->sequence < atomic_load(&scope->stopped_at)) {
-    scope->stop_error = pdvi_error_first(pdv_error_retain(error), scope->stop_error);
-    atomic_store(&scope->stopped_at, job->sequence);
-  }
+  if (job->reporter) pdvi_scope_stop(job->scope, job->sequence, error);
   pthread_mutex_unlock(lock);
   pdv_error_release(error);
 }
@@ -106,8 +102,7 @@ pdv_error *pdvi_call_pause(const pdv_call *call, pdvi_waiter *waiter) {
   return error;
 }
 
-/* The earlier async failure that stops this stateful job, or NULL. */
-static pdv_error *earlier_failure(const pdv_call *call) {
+pdv_error *pdvi_call_earlier_failure(const pdv_call *call) {
   const pdvi_job *job = call->job;
   const pdv_scope *scope = job->scope;
   while (scope && atomic_load(&scope->stopped_at) >= job->sequence) scope = scope->parent;
@@ -158,7 +153,7 @@ __attribute__((noinline)) static bool admit(pdv_call *call) {
     if (!error) inherited = pdv_error_retain(pdvi_tensor_poison(input));
   }
   if (!error && !inherited && job->reporter && job->op->def.flags & PDV_OP_STATEFUL)
-    inherited = earlier_failure(call);
+    inherited = pdvi_call_earlier_failure(call);
   if (inherited) pdvi_call_record_failure(call, inherited);
   pdvi_call_fail(call, error);
   return !error && !inherited;

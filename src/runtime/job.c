@@ -158,6 +158,11 @@ static pdv_error *settle_dtypes(pdvi_job *job) {
   return error || job->input_count ? error : check_allowed_dtype(call);
 }
 
+pdvi_job *pdvi_job_outermost(pdvi_job *job) {
+  while (job->scope->within) job = job->scope->within->job;
+  return job;
+}
+
 void pdvi_job_hold_inputs(pdvi_job *job) {
   for (int i = 0; !job->holds_inputs && i < job->input_count; i++) pdvi_ref(&job->inputs[i]->refs);
   job->holds_inputs = true;
@@ -259,7 +264,7 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
   }
   uint32_t updated = error || !scope->is_replica ? 0 : request->op->def.updated_inputs;
   for (; updated; updated &= updated - 1)
-    pdvi_tally_write(within, request->inputs[__builtin_ctz(updated)]);
+    pdvi_tally_writes(within, request->inputs[__builtin_ctz(updated)], 1);
 }
 
 pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {

@@ -8,6 +8,7 @@
 
 #include "base/wait.h"
 #include "runtime/placement.h"
+#include "runtime/proxy.h"
 #include "runtime/registry.h"
 #include "runtime/tensor.h"
 
@@ -177,6 +178,13 @@ static inline pdv_dtype pdvi_call_dtype(const pdv_call *call) {
   return job->input_count + job->output_count ? call->tensors[0]->array.dtype : PDV_NO_DTYPE;
 }
 
+/* NULL if the device has none for it. */
+static inline const pdvi_kernel *pdvi_call_kernel_on(const pdv_call *call,
+                                                     const pdv_device *device) {
+  if (device->proxy) return device->proxy->find_kernel(device, call->job->op);
+  return pdvi_op_kernel(call->job->op, device->type_id, pdvi_call_dtype(call));
+}
+
 static inline bool pdvi_has_bit(uint32_t bits, int index) {
   return index < 32 && bits >> index & 1U;
 }
@@ -207,6 +215,10 @@ void pdvi_apply_many(pdv_scope *scope, const char *op, pdv_tensor *const *inputs
 /* A job of no inputs on the scope's device, which nobody waits for. The caller has its root call's
  * hold, and sees to it that the call is carried out. */
 pdv_error *pdvi_job_make_unattended(pdv_scope *scope, const pdvi_op *op, pdvi_job **out_job);
+
+/* An op in a function's body, or one that a device runs in place of another, is part of that job.
+ */
+pdvi_job *pdvi_job_outermost(pdvi_job *job);
 
 void pdvi_job_hold_inputs(pdvi_job *job);
 
@@ -248,6 +260,9 @@ void pdvi_call_record_failure(pdv_call *call, pdv_error *error) __attribute__((c
 static inline void pdvi_call_fail(pdv_call *call, pdv_error *error) {
   if (error) pdvi_call_record_failure(call, pdvi_call_locate(call, error));
 }
+
+/* The earlier async failure that stops the call's job if that is stateful, or NULL. */
+pdv_error *pdvi_call_earlier_failure(const pdv_call *call);
 
 void pdvi_call_drop_hold(pdv_call *call);
 

@@ -106,13 +106,6 @@ pdv_error *pdvi_kernel_invoke(pdv_call *call, pdv_call_fn *function) {
   return device->table.run_kernel(device->state, call->queue->handle, function, call);
 }
 
-/* An op in a function's body, or one that a device runs in place of another, is part of that job.
- */
-static pdv_executor *reporter_of(const pdvi_job *job) {
-  while (job->scope->within) job = job->scope->within->job;
-  return job->reporter;
-}
-
 static pdv_error *run_between_fences(pdv_call *call) {
   int count = call->job->input_count + call->job->output_count;
   pdv_error *error = pdvi_call_open_queue(call);
@@ -128,7 +121,7 @@ static pdv_error *run_between_fences(pdv_call *call) {
   for (pdv_tensor *kept = call->temporaries; kept; kept = (pdv_tensor *)kept->block.next)
     if (pdvi_tensor_state(kept) == PDVI_PENDING) /* scratch */
       pdvi_fence_after(call->queue, fence, kept, PDVI_WRITE);
-  pdvi_fence_report_to(reporter_of(call->job), call->queue, fence);
+  pdvi_fence_report_to(pdvi_job_outermost(call->job)->reporter, call->queue, fence);
   pdvi_fence_release(fence);
   return error;
 }

@@ -51,8 +51,8 @@ static pdv_device *best_match(const pdv_context *context, const pdv_call *call,
   for (int i = 0; i < context->device_count; i++) {
     pdv_device *device = context->devices[i];
     if (pdvi_device_is_custom(device) || !pdvi_name_matches(pattern, &device->name)) continue;
-    const pdvi_kernel *kernel =
-        pdvi_op_kernel(call->job->op, device->type_id, pdvi_call_dtype(call));
+    if (device->proxy && !pattern->job[0]) continue; /* work leaves this process only if asked to */
+    const pdvi_kernel *kernel = pdvi_call_kernel_on(call, device);
     if (kernel && (!best || kernel->def.priority > best_priority)) {
       best = device;
       best_priority = kernel->def.priority;
@@ -120,7 +120,7 @@ pdv_error *pdvi_place(pdvi_job *job) {
   if (call->device) return NULL;
 
   pdv_device *device = scope->device;
-  if (device) call->kernel = pdvi_op_kernel(job->op, device->type_id, pdvi_call_dtype(call));
+  if (device) call->kernel = pdvi_call_kernel_on(call, device);
   if (call->kernel || job->op->role == PDVI_RUNS_CALLBACK) {
     call->device = device;
     return NULL;

@@ -69,6 +69,12 @@ void pdvi_scope_fail_replica(pdv_scope *scope, pdv_error *error) {
     if (!at->is_closed && !at->error) at->error = pdv_error_retain(error);
 }
 
+void pdvi_scope_stop(pdv_scope *scope, uint64_t sequence, pdv_error *error) {
+  if (sequence >= atomic_load(&scope->stopped_at)) return;
+  scope->stop_error = pdvi_error_first(pdv_error_retain(error), scope->stop_error);
+  atomic_store(&scope->stopped_at, sequence);
+}
+
 pdv_scope *pdv_scope_nest(pdv_scope *parent) {
   if (!is_real(parent) || is_stale(parent))
     return parent == &no_memory_scope ? parent : &null_scope;

@@ -75,6 +75,9 @@ void pdvi_scope_place(pdv_scope *scope, pdv_device *device, const pdvi_name *pat
  * fails the scope and all that it is nested in. It does nothing outside a replica. */
 void pdvi_scope_fail_replica(pdv_scope *scope, pdv_error *error);
 
+/* Stops the stateful async ops after that one. The caller holds the context's failure lock. */
+void pdvi_scope_stop(pdv_scope *scope, uint64_t sequence, pdv_error *error);
+
 void pdvi_scope_release(pdv_scope *scope);
 
 /* NULL if the scope can run an op; else a new reference to why not. The second lets its context be

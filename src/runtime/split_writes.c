@@ -22,7 +22,7 @@ static pdvi_tally *find(pdv_call *call, const pdv_tensor *variable) {
   return NULL;
 }
 
-void pdvi_tally_write(pdv_call *call, pdv_tensor *variable) {
+void pdvi_tally_writes(pdv_call *call, pdv_tensor *variable, uint64_t writes) {
   if (variable->device->replica_count == 1) return;
   pdvi_tally *tally = find(call, variable);
   if (!tally) {
@@ -39,7 +39,7 @@ void pdvi_tally_write(pdv_call *call, pdv_tensor *variable) {
     if (call->tallies) call->tallies->next = tally;
     call->tallies = tally;
   }
-  tally->writes++;
+  tally->writes += writes;
 }
 
 void pdvi_tallies_free(pdv_call *call) {

@@ -6,7 +6,7 @@
 #include "runtime/job.h"
 
 /* Counts one write by the replica whose callback `call` runs. */
-void pdvi_tally_write(pdv_call *call, pdv_tensor *variable);
+void pdvi_tally_writes(pdv_call *call, pdv_tensor *variable, uint64_t writes);
 void pdvi_tallies_free(pdv_call *call);
 
 /* For a job that has ended with an error. */

@@ -1,5 +1,7 @@
 #include "runtime/variable.h"
 
+#include <stdlib.h>
+
 #include <pardev/gradient.h>
 #include <pardev/variable.h>
 
@@ -16,6 +18,7 @@ struct pdvi_variable {
   pdvi_block block;
   _Atomic(const void *) holder; /* the thread that has claimed `value`, or NULL */
   uint64_t serial; /* the order of claims; unlike that of addresses, it is the same in each run */
+  uint64_t writes; /* so far; under the claim */
   pdv_tensor *value;
   pdv_tensor *replaced; /* released once the claim ends, since that may run a user's callback */
   /* Replicas run at their own pace, so a failure can be found after a later assignment has already
@@ -125,17 +128,21 @@ static int list_updated(const pdv_call *call, int indexes[32], pdvi_variable *va
   return count;
 }
 
-static pdv_error *make_writable(pdv_call *call, int index) {
-  pdv_tensor *handle = call->tensors[index];
+static pdv_error *make_own(pdv_executor *executor, pdv_tensor *handle) {
   pdvi_variable *variable = handle->variable;
   pdv_tensor *value = variable->value;
   pdv_error *error = check_not_poisoned(handle);
   bool is_own = value->storage == PDVI_HOLDS_INLINE || pdvi_tensor_owns_buffer(value);
   if (!error && !(is_own && pdvi_is_unique(&value->refs))) {
-    error = pdvi_clone(call->executor, value, call->device, &variable->value);
+    error = pdvi_clone(executor, value, handle->device, &variable->value);
     if (!error) variable->replaced = value;
   }
-  if (!error) call->tensors[index] = variable->value;
+  return error;
+}
+
+static pdv_error *make_writable(pdv_call *call, int index) {
+  pdv_error *error = make_own(call->executor, call->tensors[index]);
+  if (!error) call->tensors[index] = call->tensors[index]->variable->value;
   return error;
 }
 
@@ -170,10 +177,48 @@ void pdvi_variables_release(pdv_call *call) {
     pdvi_variable *variable = pdvi_call_given_input(call, __builtin_ctz(bits))->variable;
     replaced[count++] = variable->replaced;
     variable->replaced = NULL;
+    variable->writes += !call->error;
     unclaim(variable);
   }
   while (count--) pdv_tensor_release(replaced[count]);
 }
+
+static int by_serial(const void *a, const void *b) {
+  uint64_t first = (*(pdv_tensor *const *)a)->variable->serial;
+  uint64_t second = (*(pdv_tensor *const *)b)->variable->serial;
+  return (first > second) - (first < second);
+}
+
+pdv_error *pdvi_variables_borrow(pdv_scope *scope, pdv_tensor **handles, int *count) {
+  qsort(handles, (size_t)*count, sizeof *handles, by_serial);
+  int given = *count;
+  pdv_error *error = NULL;
+  *count = 0;
+  for (int i = 0; !error && i < given; i++) {
+    if (*count && handles[i] == handles[*count - 1]) continue;
+    error = claim(scope->within, handles[i]->variable);
+    if (!error) error = make_own(scope->runner, handles[(*count)++] = handles[i]);
+  }
+  return error;
+}
+
+void pdvi_variables_return(pdv_tensor *const *handles, int count) {
+  for (int i = 0; i < count; i++) {
+    pdvi_variable *variable = handles[i]->variable;
+    pdv_tensor *replaced = variable->replaced;
+    variable->replaced = NULL;
+    unclaim(variable);
+    pdv_tensor_release(replaced);
+  }
+}
+
+bool pdvi_variable_is_sound(const pdv_tensor *handle) {
+  pdv_error *error = check_not_poisoned(handle);
+  pdv_error_release(error);
+  return !error;
+}
+
+uint64_t pdvi_variable_writes(const pdv_tensor *handle) { return handle->variable->writes; }
 
 static pdv_error *make_variable(pdv_call *call) {
   pdv_tensor *handle = pdvi_call_outputs(call)[0];

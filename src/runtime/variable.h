@@ -23,6 +23,15 @@ pdv_tensor **pdvi_variable_slot(const pdv_tensor *handle);
 pdv_error *pdvi_variables_claim(pdv_call *call);
 void pdvi_variables_release(pdv_call *call);
 
+/* The same outside a call. It sorts the list, and leaves in it those that it has reserved, once
+ * each. They must be returned after an error too. */
+pdv_error *pdvi_variables_borrow(pdv_scope *scope, pdv_tensor **handles, int *count);
+void pdvi_variables_return(pdv_tensor *const *handles, int count);
+
+/* Whether it is not poisoned; and how often it has been written, for a thread that alone has it. */
+bool pdvi_variable_is_sound(const pdv_tensor *handle);
+uint64_t pdvi_variable_writes(const pdv_tensor *handle);
+
 /* Marks every variable beneath `handle` as unusable, unless it has been assigned since `clock`. */
 void pdvi_variable_poison(pdv_tensor *handle, uint64_t clock, pdv_error *cause);
 
