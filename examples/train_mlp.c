@@ -20,6 +20,7 @@
 #include "support/mlp.h"
 #include "support/mlp_checkpoint.h"
 #include "support/progress.h"
+#include "support/workers.h"
 
 enum { MODE_EAGER, MODE_ASYNC, MODE_RUN, MODE_FUNCTION };
 enum { PIXELS, LABELS, LEARNING_RATE, STEP, STEP_INPUTS };
@@ -42,6 +43,7 @@ typedef struct options {
   int64_t batch;
   int64_t seed;
   int mode;
+  bool remote;
   bool json;
 } options;
 
@@ -239,6 +241,7 @@ static options parse_options(int argc, char **argv) {
        .text = &o.devices},
       cpus_flag(&o.cpus),
       plugin_flag(&o.plugins),
+      remote_flag(&o.remote),
       {"--mode", "eager|async|run|function", "how a step is run (default function)",
        .choice = &o.mode},
       {"--epochs", "N", "passes over the data (default 12)", .number = &o.epochs, .min = 1,
@@ -262,6 +265,8 @@ static options parse_options(int argc, char **argv) {
 
 int main(int argc, char **argv) {
   options o = parse_options(argc, argv);
+  if (o.remote) become_client_or_serve(o.cpus, &o.plugins);
+  if (o.remote && !o.devices) o.devices = "/job:worker/cpu:*";
   if (o.trace) check(pdv_file_check_writable(o.trace));
   if (o.save) check(pdv_file_check_writable(o.save));
   trainer t = {0};
@@ -269,6 +274,7 @@ int main(int argc, char **argv) {
   /* The context owns the devices and their threads. The parallel device stands for several. */
   pdv_context *context = create_context(o.cpus);
   load_plugins(context, &o.plugins);
+  connect_workers(context);
   const char *devices = o.devices ? o.devices : two_or_more_cpus(context, "CPU:*");
   check(pdv_context_find_device(context, "CPU:0", &t.host));
   check(pdv_parallel_create(context, devices, NULL, &t.parallel));
@@ -310,6 +316,7 @@ int main(int argc, char **argv) {
   check(pdv_scope_close(s));
   if (t.executor) check(pdv_executor_close(t.executor));
   check(pdv_context_close(context));
+  dismiss_workers();
   interrupt_obey();
   return EXIT_SUCCESS;
 }

@@ -32,6 +32,7 @@
 #include <pardev/ops.h>
 #include <pardev/parallel.h>
 #include <pardev/plugin.h>
+#include <pardev/remote.h>
 #include <pardev/scope.h>
 #include <pardev/session.h>
 #include <pardev/tensor.h>

@@ -17,16 +17,24 @@ void define_op(pdv_op_def op, pdv_kernel_def kernel) {
   if (kernel.run) define_kernel(kernel);
 }
 
+static pdv_error *add_probe(pdv_context *context, const char *name, uint32_t flags,
+                            pdv_call_fn *run) {
+  pdv_op_def op = {.size = sizeof op,
+                   .name = name,
+                   .inputs = {"x"},
+                   .min_inputs = 1,
+                   .output_count = 1,
+                   .attrs = probe_attrs,
+                   .attr_count = COUNT_OF(probe_attrs),
+                   .flags = flags,
+                   .shape_rule = same_shape};
+  pdv_kernel_def kernel = {sizeof kernel, name, .flags = PDV_KERNEL_OWN_OUTPUTS, .run = run};
+  pdv_error *error = pdv_op_register(context, &op);
+  return error || !run ? error : pdv_kernel_register(context, &kernel);
+}
+
 void define_probe(const char *name, uint32_t flags, pdv_call_fn *kernel) {
-  define_op((pdv_op_def){.name = name,
-                         .inputs = {"x"},
-                         .min_inputs = 1,
-                         .output_count = 1,
-                         .attrs = probe_attrs,
-                         .attr_count = COUNT_OF(probe_attrs),
-                         .flags = flags,
-                         .shape_rule = same_shape},
-            (pdv_kernel_def){.flags = PDV_KERNEL_OWN_OUTPUTS, .run = kernel});
+  EXPECT_OK(add_probe(rig.context, name, flags, kernel));
 }
 
 pdv_error *same_shape(pdv_call *call) {
@@ -78,11 +86,11 @@ void finish_deferred(int replica, pdv_error *error) {
   pdv_call_finish(call, error);
 }
 
-void probes_register(void) {
-  define_probe("fail", 0, fail_kernel);
-  define_probe("block", 0, block_kernel);
-  define_probe("count", PDV_OP_STATEFUL, count_kernel);
-  define_probe("defer", 0, defer_kernel);
+pdv_error *probes_register(pdv_context *context) {
+  pdv_error *error = add_probe(context, "fail", 0, fail_kernel);
+  if (!error) error = add_probe(context, "block", 0, block_kernel);
+  if (!error) error = add_probe(context, "count", PDV_OP_STATEFUL, count_kernel);
+  return error ? error : add_probe(context, "defer", 0, defer_kernel);
 }
 
 void probes_tear_down(void) {

@@ -49,7 +49,7 @@ pdv_tensor *apply(pdv_scope *scope, const char *op, pdv_tensor *x);
 pdv_error *same_shape(pdv_call *call);
 
 /* For the rig. */
-void probes_register(void);
+pdv_error *probes_register(pdv_context *context);
 void probes_tear_down(void);
 
 #endif

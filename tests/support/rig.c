@@ -52,7 +52,7 @@ void open_context_with(pdv_context_options options) {
   if (!options.gpu_count) options.gpu_count = PDV_NO_GPUS;
   if (!options.hook) options.hook = keep_event;
   EXPECT_OK(pdv_context_create(&options, &rig.context));
-  probes_register();
+  EXPECT_OK(probes_register(rig.context));
 }
 
 void open_context(int cpu_count) {
@@ -157,6 +157,7 @@ void rig_tear_down(void) {
     error = pdvi_error_first(error, pdv_scope_close(owned.scopes[i]));
   error = pdvi_error_first(error, pdv_executor_close(owned.executor));
   error = pdvi_error_first(error, close_context());
+  if (rig.after_close) rig.after_close();
   /* So that a leak checker finds no way to what the library has failed to free. */
   memset(owned.scopes, 0, sizeof owned.scopes);
   owned.executor = NULL;

@@ -17,6 +17,7 @@ extern struct rig {
   bool is_async;
   atomic_int events[PDV_EVENT_STALL + 1]; /* how many of each kind */
   atomic_int logged;                      /* ops that logging devices have seen */
+  void (*after_close)(void);              /* optional: ends threads that the context needed */
 } rig;
 
 /* A context with the ops of probe_ops.h. The rig fills in `size` and its own hook. It has no

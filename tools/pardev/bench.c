@@ -5,6 +5,7 @@
 #include "json_output.h"
 #include "support/check.h"
 #include "support/devices.h"
+#include "support/workers.h"
 #include "workload.h"
 
 static const struct workload {
@@ -33,6 +34,9 @@ static const struct workload {
     {"tensor-add-", tensor_add},
     {"tensor-sum-", tensor_sum},
     {"tensor-allreduce-", tensor_allreduce},
+    {"remote-op-sync", remote_op_sync},
+    {"remote-op-async", remote_op_async},
+    {"remote-copy-", remote_copy},
 };
 
 static const char *const default_names[] = {
@@ -61,13 +65,15 @@ static const char usage[] =
     "Workloads: op-single, op-fanout-sync, op-fanout-async, run-empty, barrier, train-step,\n"
     "checked-train-step, explore, plan-NODES, and with -BYTES after them: allreduce,\n"
     "reducescatter, allgather, broadcast, alltoall, named-allreduce, send-recv,\n"
-    "separate-allreduce, grouped-allreduce, tensor-copy, tensor-add, tensor-sum, tensor-allreduce";
+    "separate-allreduce, grouped-allreduce, tensor-copy, tensor-add, tensor-sum, tensor-allreduce\n"
+    "With --remote also: remote-op-sync, remote-op-async, remote-copy-BYTES";
 
 typedef struct options {
   const char *devices;
   const char *data;
   int64_t cpus;
   flag_values plugins;
+  bool remote;
   bool quick;
   bool traced;
   bool json;
@@ -129,6 +135,7 @@ static double measure_traced(workload_fn *measure, bench *b) {
 static void run_workload(const char *name, const options *o) {
   bench b = {.context = create_context(o->cpus), .data_folder = o->data};
   load_plugins(b.context, &o->plugins);
+  connect_workers(b.context);
   const char *devices = o->devices ? o->devices : two_or_more_cpus(b.context, "CPU:0,CPU:1");
   check(pdv_parallel_create(b.context, devices, NULL, &b.parallel));
   b.scope = pdv_scope_open(b.parallel);
@@ -146,6 +153,7 @@ int bench_command(int argc, char **argv) {
       {"--devices", "LIST", "the replicas (default: two CPUs)", .text = &o.devices},
       cpus_flag(&o.cpus),
       plugin_flag(&o.plugins),
+      remote_flag(&o.remote),
       {"--data", "DIR", "train-step's IDX files (default: Debian's, or made up)", .text = &o.data},
       {"--quick", NULL, "check that the workloads run; the times are rough", .on = &o.quick},
       {"--traced", NULL, "time each workload with a trace open", .on = &o.traced},
@@ -159,6 +167,7 @@ int bench_command(int argc, char **argv) {
 
   int64_t bytes = 0;
   for (int i = 0; i < count; i++) find_workload(names[i], &bytes); /* refuse a typo at once */
+  if (o.remote) become_client_or_serve(o.cpus, &o.plugins);
   for (int i = 0; i < count; i++) run_workload(names[i], &o);
   return EXIT_SUCCESS;
 }

@@ -8,6 +8,7 @@
 #include "suite/suite.h"
 #include "support/check.h"
 #include "support/devices.h"
+#include "support/workers.h"
 
 #define UTF8_MARK "\xEF\xBB\xBF"
 
@@ -102,7 +103,8 @@ static void check_file(checker *c, const char *path) {
 }
 
 int check_command(int argc, char **argv) {
-  const char *devices = "CPU:0";
+  const char *devices = NULL;
+  bool remote = false;
   int64_t cpus = 0;
   flag_values plugins = {0};
   suite_options suite = {0};
@@ -111,6 +113,7 @@ int check_command(int argc, char **argv) {
        .text = &devices},
       cpus_flag(&cpus),
       plugin_flag(&plugins),
+      remote_flag(&remote),
       {"--case", "NAME", "only this case, this area or what this glob matches",
        .text = &suite.only},
       {"--wrap", WRAPPER_WORDS, "check each device inside one of that kind", .choice = &suite.wrap},
@@ -128,8 +131,11 @@ int check_command(int argc, char **argv) {
          "--case, --wrap, --timeout and --verbose are for the suite, which takes no file");
   if (!suite.timeout) suite.timeout = DEFAULT_TIMEOUT;
 
+  if (remote) become_client_or_serve(cpus, &plugins);
+  if (!devices) devices = remote ? "/job:worker/cpu:0" : "CPU:0";
   checker c = {.context = create_context(cpus)};
   load_plugins(c.context, &plugins);
+  connect_workers(c.context);
   check(pdv_context_select_devices(c.context, devices, c.listed.devices, COUNT_OF(c.listed.devices),
                                    &c.listed.count));
   if (file_count == 0) return suite_run(c.context, &c.listed, &suite);

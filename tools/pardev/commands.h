@@ -9,5 +9,6 @@ int ops_command(int argc, char **argv);
 int check_command(int argc, char **argv);
 int inspect_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
+int worker_command(int argc, char **argv);
 
 #endif

@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "json_output.h"
 #include "support/check.h"
+#include "support/workers.h"
 
 static json_t *devices_json(pdv_context *context) {
   json_t *list = json_array();
@@ -28,17 +29,21 @@ static void print_devices(pdv_context *context) {
 int devices_command(int argc, char **argv) {
   int64_t cpus = 0;
   flag_values plugins = {0};
+  bool remote = false;
   bool json = false;
   const flag flags[] = {
       cpus_flag(&cpus),
       plugin_flag(&plugins),
+      remote_flag(&remote),
       {"--json", NULL, "print a JSON array", .on = &json},
       {0},
   };
   flags_parse_all(argc, argv, "pardev devices [FLAG...]", flags);
 
+  if (remote) become_client_or_serve(cpus, &plugins);
   pdv_context *context = create_context(cpus);
   load_plugins(context, &plugins);
+  connect_workers(context);
   if (json) {
     print_json(devices_json(context));
   } else {

@@ -4,6 +4,7 @@
 #include "commands.h"
 #include "support/check.h"
 #include "support/flags.h"
+#include "support/workers.h"
 
 static const struct command {
   const char *name;
@@ -15,6 +16,7 @@ static const struct command {
     {"check", "run the conformance suite, or files of cases", check_command},
     {"inspect", "list the tensors of a safetensors or .npy file", inspect_command},
     {"bench", "time dispatch, collectives and a training step", bench_command},
+    {"worker", "offer this process's devices to another of its job", worker_command},
 };
 
 static void print_usage(FILE *out) {
@@ -49,5 +51,6 @@ int main(int argc, char **argv) {
   }
   int status = dispatch(argc - 1, argv + 1);
   check_output();
+  dismiss_workers();
   return status;
 }

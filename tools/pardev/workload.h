@@ -23,6 +23,10 @@ workload_fn allreduce, reducescatter, allgather, broadcast, alltoall, named_allr
 workload_fn checked_train_step;
 workload_fn barrier, send_recv, separate_allreduce, grouped_allreduce;
 workload_fn tensor_copy, tensor_add, tensor_sum, tensor_allreduce;
+workload_fn remote_op_sync, remote_op_async, remote_copy;
+
+/* A tiny op on that device, in an async scope or a sync one. */
+double time_add(bench *b, pdv_device *device, bool is_async);
 
 /* Must not return before the last iteration's work is done. */
 typedef void loop_fn(void *arg, int64_t iterations);

@@ -19,30 +19,26 @@ static void add_loop(void *arg, int64_t iterations) {
   if (a->executor) check(pdv_executor_wait(a->executor, NULL));
 }
 
-static double time_add(bench *b, pdv_device *device, pdv_executor *executor) {
+double time_add(bench *b, pdv_device *device, bool is_async) {
   static const float values[] = {1, 2, 3, 4};
   const int64_t count = sizeof values / sizeof *values;
   pdv_scope_set_device(b->scope, device);
   adder a = {
       .device = device,
-      .executor = executor,
       .x = pdv_constant(b->scope, PDV_FLOAT32, 1, &count, values),
       .y = pdv_constant(b->scope, PDV_FLOAT32, 1, &count, values),
   };
-  return median_us(add_loop, &a);
-}
-
-double op_single(bench *b) { return time_add(b, pdv_device_component(b->parallel, 0), NULL); }
-
-double op_fanout_sync(bench *b) { return time_add(b, b->parallel, NULL); }
-
-double op_fanout_async(bench *b) {
-  pdv_executor *executor = NULL;
-  check(pdv_executor_create(b->context, NULL, &executor));
-  double us = time_add(b, b->parallel, executor);
-  check(pdv_executor_close(executor));
+  if (is_async) check(pdv_executor_create(b->context, NULL, &a.executor));
+  double us = median_us(add_loop, &a);
+  check(pdv_executor_close(a.executor));
   return us;
 }
+
+double op_single(bench *b) { return time_add(b, pdv_device_component(b->parallel, 0), false); }
+
+double op_fanout_sync(bench *b) { return time_add(b, b->parallel, false); }
+
+double op_fanout_async(bench *b) { return time_add(b, b->parallel, true); }
 
 static void do_nothing(pdv_scope *s, void *arg) {
   (void)s;

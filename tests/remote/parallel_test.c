@@ -1,0 +1,147 @@
+/* Parallel devices with remote components. */
+#include "graph/functions.h"
+#include "remote/workers.h"
+
+#define TWO_TASKS "/job:worker/task:0/cpu:0, /job:worker/task:1/cpu:0"
+
+/* Any order of components, repeats, and one of the client's own among them. */
+static const char *const layouts[] = {
+    "/job:worker/task:0/cpu:0, /job:worker/task:1/cpu:0, /job:worker/task:1/cpu:1",
+    "/job:worker/task:1/cpu:1, /job:worker/task:0/cpu:0, /job:worker/task:1/cpu:1",
+    "/job:worker/task:0/cpu:0, /job:worker/task:0/cpu:1, /job:worker/task:0/cpu:0",
+    "/job:worker/task:1/cpu:0, cpu:0, /job:worker/task:0/cpu:0"};
+
+static pdv_scope *open_two_tasks(void) {
+  open_workers(2);
+  rig.parallel = parallel_over(TWO_TASKS);
+  return scope_on(rig.parallel);
+}
+
+TEST_IN_BOTH_MODES(a_variable_has_a_value_on_each_task) {
+  pdv_scope *s = open_two_tasks();
+  pdv_tensor *variable = pdv_variable(s, floats(s, "{20|20}"));
+  pdv_assign_add(s, variable, floats(s, "{3|-2}"));
+  pdv_tensor *value = pdv_read(s, variable);
+  EXPECT_TENSOR(value, "{23|18}");
+  for (int task = 0; task < 2; task++)
+    assert_ptr_equal(pdv_tensor_device(pdv_unpack(s, value, task)), remote_cpu(task, 0));
+  char summary[200];
+  assert_string_equal(pdv_tensor_summary(value, summary, sizeof summary),
+                      "{\"" WORKER(0) "CPU:0\": 23, \"" WORKER(1) "CPU:0\": 18}");
+}
+
+TEST_IN_BOTH_MODES(a_square_a_hundred_times) {
+  pdv_scope *s = open_two_tasks();
+  pdv_tensor *x = floats(s, "{3|-2}");
+  for (int i = 0; i < 100; i++) {
+    pdv_tensor *square = pdv_mul(s, x, x);
+    EXPECT_TENSOR(square, "{9|4}");
+    pdv_scope_drop(s, square);
+  }
+  EXPECT_OK(pdv_context_wait(rig.context, NULL));
+  assert_int_equal(info_of(1).tensor_count, 1);
+}
+
+TEST_IN_BOTH_MODES(kernels_and_functions_know_their_replica) {
+  open_workers(2);
+  DEFINE("own_rows", pdv_add(r, pdv_shard(r, x), pdv_cast(r, pdv_replica_id(r), PDV_FLOAT32)));
+  pdv_tensor *rows = floats(scope_on(cpu(0)), "[10, 20, 30, 40]");
+  for (int i = 0; i < COUNT_OF(layouts); i++) {
+    pdv_scope *s = scope_on(parallel_over(layouts[i]));
+    EXPECT_TENSOR(pdv_replica_id(s), "{0|1|2}");
+    EXPECT_TENSOR(pdv_shard(s, rows), "{[10, 20]|[30]|[40]}");
+    EXPECT_TENSOR(call(s, "own_rows", LIST(rows)), "{[10, 20]|[31]|[42]}");
+  }
+}
+
+TEST_IN_BOTH_MODES(collectives_give_the_same_on_any_layout) {
+  open_workers(2);
+  DEFINE("product", pdv_allreduce(r, x, PDV_PROD));
+  for (int i = 0; i < COUNT_OF(layouts); i++) {
+    pdv_scope *s = scope_on(parallel_over(layouts[i]));
+    /* The tree adds the first two first. */
+    EXPECT_TENSOR(pdv_allreduce(s, floats(s, "{16777216|-16777216|1}"), PDV_SUM), "{1|1|1}");
+    EXPECT_TENSOR(pdv_allreduce(s, floats(s, "{1|16777216|-16777216}"), PDV_SUM), "{0|0|0}");
+    EXPECT_TENSOR(pdv_allgather(s, floats(s, "{[1]|[]|[2, 3]}")),
+                  "{[1, 2, 3]|[1, 2, 3]|[1, 2, 3]}");
+    EXPECT_TENSOR(pdv_broadcast(s, floats(s, "{1|2|3}"), 1), "{2|2|2}");
+    EXPECT_TENSOR(pdv_reducescatter(s, floats(s, "[1, 2]"), PDV_SUM), "{[3]|[6]|[]}");
+    EXPECT_TENSOR(call(s, "product", LIST(floats(s, "{7|9|2}"))), "{126|126|126}");
+    pdv_barrier(s);
+  }
+}
+
+TEST_IN_BOTH_MODES(a_mismatch_is_named_and_the_next_call_is_right) {
+  pdv_scope *s = open_two_tasks();
+  pdv_tensor *uneven = floats(s, "{[1]|[1, 2]}");
+  EXPECT_FAILS(s, pdv_allreduce(s, uneven, PDV_SUM), PDV_FAILED_PRECONDITION, "replica 1", "[2]");
+  EXPECT_TENSOR(pdv_allreduce(s, floats(s, "{1|2}"), PDV_SUM), "{3|3}");
+}
+
+TEST_IN_BOTH_MODES(a_replica_that_fails_before_a_collective_releases_the_others) {
+  pdv_scope *s = open_two_tasks();
+  DEFINE("f", pdv_allreduce(r, fail_on(r, x, REPLICA(1)), PDV_SUM));
+  pdv_tensor *x = floats(s, "{1|2}");
+  EXPECT_FAILS(s, call(s, "f", LIST(x)), PDV_DATA_LOSS, "injected");
+  EXPECT_FAILS(s, pdv_allreduce(s, fail_on(s, x, REPLICA(1)), PDV_SUM), PDV_DATA_LOSS, "injected");
+  EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{3|3}");
+}
+
+TEST(a_function_that_wrote_on_only_some_workers_poisons_its_variable) {
+  pdv_scope *s = open_two_tasks();
+  pdv_tensor *variable = pdv_variable(s, floats(s, "0"));
+  pdv_tensor *one = floats(s, "1");
+  DEFINE("late",
+         (pdv_assign_add(r, variable, x), fail_on(r, pdv_read(r, variable), EVERY_REPLICA)));
+  DEFINE("early", (pdv_assign_add(r, variable, fail_on(r, x, REPLICA(1))), x));
+  DEFINE("reset", (pdv_assign(r, variable, x), x));
+  EXPECT_FAILS(s, call(s, "late", LIST(one)), PDV_DATA_LOSS);
+  EXPECT_TENSOR(variable, "{1|1}");
+  EXPECT_FAILS(s, call(s, "early", LIST(one)), PDV_DATA_LOSS);
+  EXPECT_FAILS(s, call(s, "early", LIST(one)), PDV_FAILED_PRECONDITION, "only some replicas");
+  call(s, "reset", LIST(one));
+  EXPECT_TENSOR(variable, "{1|1}");
+}
+
+static void ring(pdv_scope *s, void *variable) {
+  pdv_tensor *own = pdv_cast(s, pdv_replica_id(s), PDV_FLOAT32);
+  pdv_send(s, own, 1 - pdv_scope_replica(s), "own");
+  pdv_tensor *other = pdv_recv(s, PDV_FLOAT32, 1 - pdv_scope_replica(s), "own");
+  pdv_assign(s, variable, pdv_add(s, other, pdv_allreduce(s, own, PDV_MAX)));
+}
+
+TEST(a_callback_runs_in_the_client_and_its_ops_on_the_workers) {
+  pdv_scope *s = open_two_tasks();
+  pdv_tensor *variable = pdv_variable(s, floats(s, "0"));
+  EXPECT_OK(pdv_parallel_run(rig.parallel, ring, variable, NULL));
+  EXPECT_TENSOR(variable, "{2|1}");
+}
+
+TEST_IN_BOTH_MODES(groups_and_nested_devices_work_over_workers) {
+  open_workers(2);
+  parallel_over("/job:worker/task:0");
+  pdv_device *outer = parallel_over("PARALLEL:0, /job:worker/task:1/cpu:0");
+  pdv_scope *s = scope_on(outer);
+  pdv_tensor *x = floats(s, "{{1|2}|4}");
+  EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{{7|7}|7}");
+
+  pdv_device *flat = parallel_over("/job:worker/task:0, /job:worker/task:1");
+  int group = 0;
+  EXPECT_OK(pdv_group_create_level(flat, 0, &group));
+  s = scope_on(flat);
+  pdv_scope_set_group(s, group);
+  EXPECT_TENSOR(pdv_allreduce(s, floats(s, "{1|2|4|8}"), PDV_SUM), "{15|15|15|15}");
+}
+
+TEST(a_silent_worker_fails_a_collective_and_the_rest_go_on_without_it) {
+  start_workers(3);
+  connect_with((pdv_remote_options){.keep_alive_seconds = 0.4});
+  pdv_scope *s = scope_on(parallel_over(TWO_TASKS ", /job:worker/task:2/cpu:0"));
+  pdv_tensor *x = floats(s, "1");
+  EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{3|3|3}");
+  workers.job.frozen[3] = true;
+  EXPECT_FAILS(s, pdv_allreduce(s, x, PDV_SUM), PDV_UNAVAILABLE, "worker 2 (process 3)");
+  EXPECT_OK(pdv_remote_update(rig.context, (int[]){0, 1}, 2));
+  s = scope_on(parallel_over(TWO_TASKS));
+  EXPECT_TENSOR(pdv_allreduce(s, floats(s, "1"), PDV_SUM), "{2|2}");
+}
