@@ -87,6 +87,39 @@ TEST_IN_BOTH_MODES(a_replica_that_fails_before_a_collective_releases_the_others)
   EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{3|3}");
 }
 
+static pdv_error *fail_once_blocked(pdv_call *call) {
+  if (pdv_call_replica(call) == 0) return pass_through(call);
+  latch_wait(&probes.arrived, 1);
+  return pdv_error_new(PDV_DATA_LOSS, "injected");
+}
+
+static pdv_error *add_late_failure(pdv_context *context) {
+  pdv_op_def op = {sizeof op, "fail_late", .min_inputs = 1, .output_count = 1,
+                   .shape_rule = same_shape};
+  pdv_kernel_def kernel = {sizeof kernel, op.name, .flags = PDV_KERNEL_OWN_OUTPUTS,
+                           .run = fail_once_blocked};
+  pdv_error *error = pdv_op_register(context, &op);
+  return error ? error : pdv_kernel_register(context, &kernel);
+}
+
+TEST(one_replicas_failure_ends_anothers_waits_but_not_its_work) {
+  workers.prepare = add_late_failure;
+  pdv_scope *s = open_two_tasks();
+  EXPECT_OK(add_late_failure(rig.context));
+  DEFINE("waits", block_on(r, apply(r, "fail_late", x), REPLICA(0)));
+  DEFINE("works", count_calls(r, stick_on(r, fail_on(r, x, REPLICA(1)), REPLICA(0))));
+  pdv_tensor *one = floats(s, "1");
+  EXPECT_FAILS(s, call(s, "waits", LIST(one)), PDV_DATA_LOSS, "worker 1");
+
+  pdv_scope *async = async_scope_on(rig.parallel);
+  call(async, "works", LIST(one));
+  latch_wait(&probes.arrived, 2);
+  nap(0.02);
+  latch_signal(&probes.gate);
+  EXPECT_ERROR(pdv_executor_wait(rig_executor(), NULL), PDV_DATA_LOSS, "worker 1");
+  assert_int_equal(probes.counted, 1);
+}
+
 TEST(a_function_that_wrote_on_only_some_workers_poisons_its_variable) {
   pdv_scope *s = open_two_tasks();
   pdv_tensor *variable = pdv_variable(s, floats(s, "0"));

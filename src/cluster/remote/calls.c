@@ -97,7 +97,7 @@ static pdv_error *run(visit *v, const pdvi_closure *closure, bool is_joint) {
                         .outputs = request->outputs,
                         .out_writes = v->writes};
   pdvi_errand_place(&errand, scope->within);
-  pdv_error *error = pdv_scope_poll(scope);
+  pdv_error *error = pdvi_limit_check(errand.limit, false);
   if (!error) error = pdvi_outlet_check_earlier(errand.outlet, scope->within);
   if (!error) error = pdvi_closure_send(closure, errand.limit);
   if (!error) error = make_outputs(v);

@@ -14,21 +14,28 @@ void pdvi_clerk_deliver(pdvi_clerk *clerk, pdvi_mail *mail) {
   pdvi_wake(&clerk->waiting);
 }
 
-void pdvi_clerk_cancel(pdvi_clerk *clerk, uint64_t ticket) {
+/* The caller holds the clerk's lock. */
+static void pass_on_cancellation(pdvi_clerk *clerk) {
+  pdvi_cancellation how = clerk->running ? clerk->current->cancellation : PDVI_CANCEL_NOTHING;
+  atomic_store_explicit(&clerk->bench.stand_in->failed, how, memory_order_relaxed);
+  if (how == PDVI_CANCEL_ALL) pdv_scope_cancel(clerk->running);
+  if (how == PDVI_CANCEL_WAITS) pdvi_wake_all();
+}
+
+void pdvi_clerk_cancel(pdvi_clerk *clerk, uint64_t ticket, pdvi_cancellation how) {
   pthread_mutex_lock(&clerk->lock);
   pdvi_mail *mail = clerk->current;
-  if (mail && mail->envelope.ticket == ticket)
-    pdv_scope_cancel(clerk->running);
-  else
-    for (mail = clerk->inbox.first; mail && mail->envelope.ticket != ticket;) mail = mail->next;
-  if (mail) mail->is_cancelled = true;
+  if (!mail || mail->envelope.ticket != ticket) mail = clerk->inbox.first;
+  while (mail && mail->envelope.ticket != ticket) mail = mail->next;
+  if (mail) mail->cancellation = how;
+  pass_on_cancellation(clerk);
   pthread_mutex_unlock(&clerk->lock);
 }
 
 static void set_running(pdvi_clerk *clerk, pdv_scope *scope) {
   pthread_mutex_lock(&clerk->lock);
   clerk->running = scope;
-  if (clerk->current->is_cancelled) pdv_scope_cancel(scope);
+  pass_on_cancellation(clerk);
   pthread_mutex_unlock(&clerk->lock);
 }
 

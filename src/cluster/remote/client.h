@@ -105,6 +105,9 @@ typedef struct pdvi_limit {
   pdv_scope *scope;
 } pdvi_limit;
 
+/* Its cancellation or deadline, or NULL; `waiting` is as in pdvi_scope_cancellation. */
+pdv_error *pdvi_limit_check(pdvi_limit limit, bool waiting);
+
 /* The start of an asker's own type. */
 typedef struct pdvi_question pdvi_question;
 struct pdvi_question {

@@ -86,18 +86,30 @@ static pdvi_question *take_question(pdvi_link *link, uint64_t ticket) {
   return question;
 }
 
+pdv_error *pdvi_limit_check(pdvi_limit limit, bool waiting) {
+  const pdvi_job *job = limit.call ? limit.call->job : NULL;
+  if (!job && !limit.scope) return NULL;
+  pdv_error *error =
+      job ? pdvi_job_cancellation(job, waiting) : pdvi_scope_cancellation(limit.scope, waiting);
+  bool is_late = pdvi_is_past(job ? job->deadline : limit.scope->deadline);
+  return !error && is_late ? pdvi_deadline_error() : error;
+}
+
 /* Most answers come before anybody could tell that the wait should have been cut short. */
 static pdv_error *interruption(const pdvi_link *link, pdvi_limit limit, const pdvi_waiter *waiter) {
-  if (waiter->stage != PDVI_SLEEPING) return NULL;
-  pdv_error *error = limit.call    ? pdv_call_poll(limit.call)
-                     : limit.scope ? pdv_scope_poll(limit.scope)
-                                   : NULL;
+  pdv_error *error = waiter->stage == PDVI_SLEEPING ? pdvi_limit_check(limit, false) : NULL;
   if (!error) return NULL;
   pdv_error *named = pdvi_error_located(pdv_error_code(error), -1,
                                         "gave up waiting for worker %d (process %d): %s",
                                         link->task, link->process, pdv_error_message(error));
   pdv_error_release(error);
   return named;
+}
+
+static bool has_failed_elsewhere(pdvi_limit limit, const pdvi_waiter *waiter) {
+  pdv_error *error = waiter->stage == PDVI_SLEEPING ? pdvi_limit_check(limit, true) : NULL;
+  pdv_error_release(error);
+  return error;
 }
 
 pdv_error *pdvi_link_pause(pdvi_link *link, pdvi_limit limit, pdvi_waiter *waiter) {
@@ -107,10 +119,11 @@ pdv_error *pdvi_link_pause(pdvi_link *link, pdvi_limit limit, pdvi_waiter *waite
   return error;
 }
 
-static void cancel(pdvi_link *link, const pdvi_question *question) {
+static void cancel(pdvi_link *link, const pdvi_question *question, pdvi_cancellation how) {
   if (question->envelope.kind != PDVI_SAY_BATCH) return;
   pdvi_writer message;
   pdvi_message_open(&message);
+  pdvi_put_i32(&message, (int)how);
   pdvi_envelope envelope = question->envelope;
   envelope.kind = PDVI_SAY_CANCEL;
   pdvi_link_send(link, envelope, &message, NULL);
@@ -126,11 +139,14 @@ static void withdraw(pdvi_link *link, pdvi_question *question, pdv_error *reason
 pdv_error *pdvi_link_await(pdvi_link *link, pdvi_question *question, pdvi_limit limit, bool stays) {
   pdvi_waiter waiter = pdvi_waiter_at(&question->is_answered, false);
   pdv_error *reason = NULL;
+  pdvi_cancellation sent = PDVI_CANCEL_NOTHING;
   int64_t leave_at = PDVI_NEVER;
   while (!atomic_load(&question->is_answered)) {
     if (!reason && (reason = interruption(link, limit, &waiter))) {
-      cancel(link, question);
+      cancel(link, question, sent = PDVI_CANCEL_ALL);
       if (!stays) leave_at = pdvi_now() + GRACE_NANOSECONDS;
+    } else if (!sent && has_failed_elsewhere(limit, &waiter)) {
+      cancel(link, question, sent = PDVI_CANCEL_WAITS);
     }
     if (pdvi_is_past(leave_at))
       withdraw(link, question, reason);

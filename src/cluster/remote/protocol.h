@@ -22,7 +22,7 @@ typedef enum pdvi_message_kind {
   PDVI_SAY_ADD_CREW,        /* its id, and each replica's process and device */
   PDVI_SAY_REMOVE_CREW,     /* its id */
   PDVI_SAY_BATCH,           /* orders */
-  PDVI_SAY_CANCEL,          /* the order of that device and ticket */
+  PDVI_SAY_CANCEL,          /* how much of the order of that device and ticket */
 
   /* To the client. */
   PDVI_SAY_PONG,
@@ -32,6 +32,14 @@ typedef enum pdvi_message_kind {
   PDVI_SAY_FAILURE, /* the origin and the error of an order that is not answered */
   PDVI_MESSAGE_KINDS
 } pdvi_message_kind;
+
+/* As in one process, another replica's failure ends only an op's waits, so that which replicas fail
+ * does not depend on timing. */
+typedef enum pdvi_cancellation {
+  PDVI_CANCEL_NOTHING,
+  PDVI_CANCEL_WAITS,
+  PDVI_CANCEL_ALL
+} pdvi_cancellation;
 
 enum { PDVI_MOST_WORKER_DEVICES = 4096, PDVI_LARGEST_COPY = 1 << 20 };
 

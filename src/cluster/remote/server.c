@@ -122,8 +122,9 @@ static void receive(pdvi_party *party, int from, const pdvi_envelope *envelope,
     pong.kind = PDVI_SAY_PONG;
     if (pdvi_reader_end(message)) pdvi_station_send(self->cluster, from, pong, NULL);
   } else if (envelope->kind == PDVI_SAY_CANCEL) {
+    int how = pdvi_get_between(message, PDVI_CANCEL_WAITS, PDVI_CANCEL_ALL);
     if (!pdvi_reader_end(message)) return;
-    pdvi_clerk_cancel(&tenant->clerks[envelope->device], envelope->ticket);
+    pdvi_clerk_cancel(&tenant->clerks[envelope->device], envelope->ticket, (pdvi_cancellation)how);
     pdvi_watches_cancel(tenant, envelope->ticket);
   } else {
     forward(self, tenant, envelope, message);

@@ -105,7 +105,7 @@ bool pdvi_watch_take(pdvi_clerk *clerk, pdvi_mail *mail, const pdvi_order *order
   if (own) {
     own->mail = mail;
     own->is_due = true;
-    self->is_cancelled |= mail->is_cancelled;
+    self->is_cancelled |= mail->cancellation != PDVI_CANCEL_NOTHING;
   }
   pdvi_post_unlock(cluster);
   if (!own) return false;

@@ -17,8 +17,8 @@ typedef struct pdvi_mail {
   struct pdvi_mail *next;
   pdvi_tenant *tenant;
   pdvi_envelope envelope;
-  bool is_cancelled;        /* set under both the cluster's lock and its clerk's */
-  struct pdvi_shift *shift; /* if a watch has taken it */
+  pdvi_cancellation cancellation; /* set under both the cluster's lock and its clerk's */
+  struct pdvi_shift *shift;       /* if a watch has taken it */
   pdvi_reader body;
   char bytes[];
 } pdvi_mail;
@@ -107,6 +107,6 @@ void pdvi_clerk_destroy(pdvi_clerk *clerk);
 void pdvi_clerk_deliver(pdvi_clerk *clerk, pdvi_mail *mail);
 
 /* Under the cluster's lock. */
-void pdvi_clerk_cancel(pdvi_clerk *clerk, uint64_t ticket);
+void pdvi_clerk_cancel(pdvi_clerk *clerk, uint64_t ticket, pdvi_cancellation how);
 
 #endif
