@@ -1,6 +1,6 @@
 """Collectives, on a parallel device or on a replica. They match by call order within a group."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, overload
 
 from . import _native
@@ -21,7 +21,7 @@ def _collect(name: str, x: Any, weight: Operand | None = None, **attrs: object) 
     weights: list[object] = []
     if weight is not None:
         weights.append(weight if isinstance(weight, Tensor) else (weight, DType.float64))
-    if not isinstance(x, list | tuple):
+    if not isinstance(x, Sequence):
         return apply(name, x, *weights, **attrs)
     return apply_many("grouped", len(x), *x, *weights, collective=name, **attrs)
 
@@ -32,7 +32,7 @@ def allreduce(
 ) -> Tensor: ...
 @overload
 def allreduce(
-    x: list[Tensor], reduce: Reduction = "sum", *, weight: Operand | None = None, group: int = 0
+    x: Sequence[Tensor], reduce: Reduction = "sum", *, weight: Operand | None = None, group: int = 0
 ) -> list[Tensor]: ...
 def allreduce(
     x: Any, reduce: Reduction = "sum", *, weight: Operand | None = None, group: int = 0

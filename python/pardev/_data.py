@@ -215,11 +215,11 @@ class Variable(Tensor):
         """Replaces the value. A number fills it."""
         apply_many("assign", 0, self, self._value_of(value))
 
-    def __iadd__(self, delta: Operand) -> Self:
+    def __iadd__(self, delta: object) -> Self:
         apply_many("assign_add", 0, self, self._value_of(delta))
         return self
 
-    def __isub__(self, delta: Operand) -> Self:
+    def __isub__(self, delta: object) -> Self:
         return self.__iadd__(-self._value_of(delta))
 
     # Without these, `v *= 2` would bind the name to a tensor and leave the variable as it was.

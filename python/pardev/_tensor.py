@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, Self, SupportsIndex, TypeAlias, cast
+from typing import Any, NoReturn, Self, SupportsIndex, TypeAlias
 
 from . import _native, _settings
 from ._context import Device
@@ -134,7 +134,7 @@ class Tensor(_native.Handle):
         import numpy
 
         if copy is False:
-            shared = numpy.from_dlpack(cast(Any, self), copy=False)
+            shared = numpy.from_dlpack(self, copy=False)
             return numpy.asarray(shared, dtype, copy=False)
         return numpy.asarray(self.numpy(), dtype)
 
@@ -151,7 +151,7 @@ class Tensor(_native.Handle):
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> object:
+    ) -> Any:
         """The array API's protocol. Shared memory must not be written."""
         part = self._own_part().wait()
         place = part.__dlpack_device__()

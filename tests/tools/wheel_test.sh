@@ -35,6 +35,9 @@ print(pardev.__version__, metadata.version("pardev"))
 print(*(plugin.value for plugin in metadata.entry_points(group="pytest11")))
 END_OF_PYTHON
   equal "$(cat out)" "$version $version"$'\npardev.testing'
+  tar -xzf "$sdist" --strip-components=3 "pardev-$version/python/examples/train.py"
+  run 0 "$fresh" -I train.py --devices cpu:0,cpu:0
+  contains out 'replicas: 2, accuracy: 0.9'
 
   package=$(echo "$PWD/an environment"/lib/python3*/site-packages/pardev)
   [[ -e $package/py.typed && -e $package/_native.pyi ]]
