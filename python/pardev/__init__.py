@@ -9,6 +9,9 @@ import atexit as _atexit
 import os as _os
 import threading as _threading
 
+from . import _load  # noqa: F401, first so that it can explain a failure
+
+# isort: split
 from . import _context, _errors, _native, _settings
 from ._collectives import (
     allgather,

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import threading
 import time
 import tracemalloc
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -283,6 +285,14 @@ def test_importing_needs_no_other_package_and_starts_no_thread(run_script):
         print(len(os.listdir("/proc/self/task")), {"numpy", "pytest"} & set(sys.modules))
     """)
     assert output == "1 set()\n"
+
+
+def test_a_system_library_that_cannot_be_loaded_is_named_with_its_package(tmp_path):
+    (library,) = set(re.findall(r"libhwloc\.so\.\d+", Path("/proc/self/maps").read_text()))
+    (tmp_path / library).touch()
+    command = ["env", f"LD_LIBRARY_PATH={tmp_path}", sys.executable, "-c", "import pardev"]
+    errors = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+    assert re.search(rf"ImportError: .*{library}.*\n.*apt-get install .*libhwloc-dev", errors)
 
 
 def test_a_context_that_is_dropped_ends_its_threads():

@@ -12,5 +12,6 @@ skip_all() {
 [[ $(configured cflags) != *-fsanitize* ]] || skip_all 'the interpreter has no sanitizer'
 python=$(python_for_tests) || skip_all 'the Python packages cannot be installed'
 
-PYTHONPATH=$build/python PARDEV_BUILD=$build OPENBLAS_NUM_THREADS=1 \
+# The debugging allocator stops at a second free, and at any use without the interpreter lock.
+PYTHONMALLOC=debug PYTHONPATH=$build/python PARDEV_BUILD=$build OPENBLAS_NUM_THREADS=1 \
   "$python" -m pytest "$root/python/tests" --basetemp="$scratch/pytest" --like-cmocka "$@"
