@@ -67,9 +67,9 @@ static void defer_versioned(struct DLManagedTensorVersioned *self) { defer(self-
 static void defer_legacy(struct DLManagedTensor *self) { defer(self->manager); }
 
 /* Consumes the capsule. */
-static pdv_dlpack stand_in_for(PyObject *capsule, stand_in *self) {
+static pdv_dlpack stand_in_for(PyObject *capsule, pdv_dlpack content, stand_in *self) {
   self->base.release = delete_original;
-  self->original = content_of(capsule);
+  self->original = content;
   PyCapsule_SetName(capsule, self->original.legacy ? "used_dltensor" : "used_dltensor_versioned");
   if (self->original.legacy) {
     self->legacy = (struct DLManagedTensor){self->original.legacy->tensor, self, defer_legacy};
@@ -89,7 +89,7 @@ static PyObject *import_capsule(call *c, PyObject *capsule, const pdv_dlpack_opt
   stand_in *self = NULL;
   if (capsule && to_content(capsule, &managed) && !(self = PyMem_Calloc(1, sizeof *self)))
     PyErr_NoMemory();
-  if (self) managed = stand_in_for(capsule, self);
+  if (self) managed = stand_in_for(capsule, managed, self);
   Py_XDECREF(capsule);
   if (!self) return call_abandon(c);
   call_unlock(c);
