@@ -13,17 +13,37 @@ make_sdist() {
   run 0 env -C "$root" "$python" -B -m hatchling build --target sdist --directory "$PWD"
 }
 
-# pip_wheel HEADER...: builds the sdist, quickly, on a machine where those headers are broken.
+# Compiling the library again would take half a minute. So this ninja only lists its commands in
+# ./commands, for which the sdist must have every source, and takes their results from this build.
+make_quick_ninja() {
+  mkdir quick
+  cat >quick/ninja <<'END_OF_SCRIPT'
+#!/bin/sh -e
+[ "${1##*.}" = so ] || exec "$REAL_NINJA" "$@"
+"$REAL_NINJA" -n -v "$1" >"${0%/*}/../commands"
+mkdir -p build/lib "${1%/*}"
+strip -o "$1" "$BUILT/${1#build/}"
+strip -o build/lib/libpardev.so.0 "$BUILT/lib/libpardev.so.0"
+ln -s libpardev.so.0 build/lib/libpardev.so
+END_OF_SCRIPT
+  chmod +x quick/ninja
+}
+
+# pip_wheel HEADER...: builds the sdist on a machine where those headers are broken.
 pip_wheel() {
   mkdir broken
   for header; do echo '#error' >"broken/$header"; done
-  CC=$(configured cc) CFLAGS="-O0 -fno-lto -I$PWD/broken" PARDEV_CONFIGURE=--without-cuda \
+  make_quick_ninja
+  env REAL_NINJA="$(type -P ninja)" BUILT="$build" PATH="$PWD/quick:$PATH" \
+    CC="$(configured cc)" CFLAGS="-I$PWD/broken" PARDEV_CONFIGURE=--without-cuda \
     "$python" -m pip wheel --no-build-isolation --no-index --no-cache-dir "$sdist"
 }
 
 test_a_wheel_from_the_sdist_needs_only_the_librarys_packages_and_runs() {
   make_sdist
   run 0 pip_wheel jansson.h zlib.h cmocka.h
+  contains commands ' -g0 '
+  ! grep -E -- ' -l(jansson|z|cmocka)\b' commands || fail "it links with more than the library's packages"
   "$python" -m venv --without-pip 'an environment'
   local fresh='an environment/bin/python' package
   run 0 "$python" -m pip --python "$fresh" install --no-index --no-compile \
@@ -43,7 +63,6 @@ END_OF_PYTHON
   [[ -e $package/py.typed && -e $package/_native.pyi ]]
   run 0 ldd "$package/_native.abi3.so"
   contains out "=> $package/libpardev.so.0"
-  [[ $(readelf -SW "$package"/*.so*) != *.debug_info* ]] || fail 'it has debugging information'
 }
 
 test_a_missing_package_is_named() {
