@@ -32,11 +32,16 @@ static bool start_closer(close_fn *close, void *object) {
   return false;
 }
 
+static bool was_cut_short(const pdv_error *of_wait, pdv_scope *limit) {
+  pdv_error *reached = of_wait ? pdv_scope_poll(limit) : NULL;
+  bool is_same = reached && pdv_error_code(reached) == pdv_error_code(of_wait);
+  pdv_error_release(reached);
+  return is_same;
+}
+
 /* Takes and returns `of_wait`, or else the error of the close. */
-static pdv_error *close_after(pdv_error *of_wait, close_fn *close, void *object) {
-  pdv_code code = pdv_error_code(of_wait);
-  bool may_be_busy = code == PDV_CANCELLED || code == PDV_DEADLINE_EXCEEDED;
-  if (may_be_busy && start_closer(close, object)) return of_wait;
+static pdv_error *close_after(pdv_error *of_wait, pdv_scope *limit, close_fn *close, void *object) {
+  if (was_cut_short(of_wait, limit) && start_closer(close, object)) return of_wait;
   pdv_error *error = close(object);
   if (!of_wait) return error;
   pdv_error_release(error);
@@ -44,7 +49,13 @@ static pdv_error *close_after(pdv_error *of_wait, close_fn *close, void *object)
 }
 
 pdv_error *close_context(pdv_context *context, pdv_scope *limit) {
-  return context ? close_after(pdv_context_wait(context, limit), close_context_now, context) : NULL;
+  if (!context) return NULL;
+  pdv_error *of_wait = pdv_context_wait(context, limit);
+  pdv_error *error = close_after(of_wait, limit, close_context_now, context);
+  if (pdv_error_code(error) != PDV_CANCELLED) return error;
+  /* Whoever cancelled knows, and a dropped executor's closer may have taken the error first. */
+  pdv_error_release(error);
+  return NULL;
 }
 
 static pdv_scope *open_with_no_time(pdv_device *host) {
@@ -64,7 +75,8 @@ void drop_context(pdv_context *context, pdv_device *host) {
 void drop_executor(pdv_executor *executor, pdv_device *host) {
   pdv_scope *limit = open_with_no_time(host);
   PyThreadState *unlocked = PyEval_SaveThread();
-  pdv_error_release(close_after(pdv_executor_wait(executor, limit), close_executor_now, executor));
+  pdv_error *of_wait = pdv_executor_wait(executor, limit);
+  pdv_error_release(close_after(of_wait, limit, close_executor_now, executor));
   pdv_error_release(pdv_scope_close(limit));
   PyEval_RestoreThread(unlocked);
 }

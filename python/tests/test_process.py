@@ -169,6 +169,26 @@ def test_an_executor_can_be_dropped_while_its_ops_are_held_up(two):
         x.wait()
 
 
+def queue(executor, work):
+    """Without the wait at the end of a block."""
+    return contextvars.copy_context().run(lambda: executor.__enter__() and work())
+
+
+def test_closing_reports_a_queued_failure(context):
+    executor = pardev.Executor()
+    queue(executor, lambda: pardev.div(1, pardev.tensor(0)))
+    with pytest.raises(pardev.InvalidArgumentError, match="div"):
+        context.close()
+
+
+def test_closing_does_not_report_a_cancellation(context):
+    executor = pardev.Executor()
+    endless = queue(executor, forever)
+    executor.cancel()
+    context.close()
+    assert endless.is_done
+
+
 def test_closing_gives_up_on_a_callback_at_the_deadline_and_can_be_tried_again(context, two):
     with held_up(two), pytest.raises(TimeoutError), pardev.timeout(0.01):
         context.close()
@@ -177,13 +197,9 @@ def test_closing_gives_up_on_a_callback_at_the_deadline_and_can_be_tried_again(c
 
 @pytest.mark.parametrize("ending", ["signal", "exception"])
 def test_endless_queued_work_does_not_hold_up_the_end_of_a_context(ending):
-    def queue():
-        executor.__enter__()  # its end would wait
-        return forever()
-
     with pytest.raises(KeyboardInterrupt), pardev.Context(cpus=1) as context:
         executor = pardev.Executor()
-        endless = contextvars.copy_context().run(queue)
+        endless = queue(executor, forever)
         if ending == "exception":
             raise KeyboardInterrupt
         with signal_soon():
