@@ -36,6 +36,22 @@ PDV_API int pdv_cluster_size(const pdv_cluster *cluster);
 PDV_API int pdv_cluster_local_rank(const pdv_cluster *cluster);
 PDV_API int pdv_cluster_local_size(const pdv_cluster *cluster);
 
+/* Collective, and blocks. As pdv_parallel_create, but the devices of all the processes are one:
+ * replicas are numbered over them in order, and collectives meet across them. With the spec "auto",
+ * processes on one host divide its GPUs or cores. An error in one process is an error in all.
+ *
+ * Each process must give the device the same collective ops, function calls, runs and attachments,
+ * in the same order. Its components, for pdv_pack, pdv_unpack and pdv_attach, are those here. */
+PDV_API PDV_MUST_USE pdv_error *pdv_cluster_parallel_create(pdv_cluster *cluster,
+                                                            pdv_context *context, const char *spec,
+                                                            const pdv_parallel_options *options,
+                                                            pdv_device **out_device);
+
+/* A device's replicas in all processes, and the number of its first one here. Any device will do.
+ */
+PDV_API int pdv_cluster_replica_count(pdv_device *device);
+PDV_API int pdv_cluster_first_replica(pdv_device *device);
+
 PDV_END_DECLS
 
 #endif

@@ -133,6 +133,10 @@ PDV_API double pdv_call_float(const pdv_call *call, const char *name, double fal
 PDV_API int pdv_call_replica(const pdv_call *call);
 PDV_API int pdv_call_replica_count(const pdv_call *call);
 
+/* The same among the replicas in this process. */
+PDV_API int pdv_call_local_replica(const pdv_call *call);
+PDV_API int pdv_call_local_replica_count(const pdv_call *call);
+
 /* For dtype rules. */
 PDV_API void pdv_call_set_dtype(pdv_call *call, int output, pdv_dtype dtype);
 

@@ -8,7 +8,14 @@
 /* Segments are what the members share out. */
 typedef double segment_sums[PDVI_MOST_SEGMENTS][3];
 
-static void add_segment(pdvi_tree *tree, pdvi_range elements, int first, int size, double sums[3]) {
+pdvi_range pdvi_adasum_segment(int64_t count, int segment) {
+  int64_t blocks = pdvi_dot_blocks(count);
+  pdvi_range share = pdvi_share_of(blocks, segment, pdvi_dot_segments(blocks));
+  return pdvi_overlap_of((pdvi_range){share.first * PDVI_DOT_BLOCK, share.count * PDVI_DOT_BLOCK},
+                         (pdvi_range){0, count});
+}
+
+void pdvi_adasum_sums(pdvi_tree *tree, pdvi_range elements, int first, int size, double sums[3]) {
   sums[0] = sums[1] = sums[2] = 0;
   for (int64_t done = 0; done < elements.count; done += tree->chunk_length) {
     int64_t left = elements.count - done;
@@ -25,18 +32,14 @@ static void find_factors(pdvi_tree *tree, segment_sums *sums) {
   const pdvi_mover *mover = tree->mover;
   int size = mover->roll->size;
   int64_t count = pdvi_entry_item(mover->plan->leader, tree->item)->count;
-  int64_t blocks = pdvi_dot_blocks(count);
-  int segments = pdvi_dot_segments(blocks);
+  int segments = pdvi_dot_segments(pdvi_dot_blocks(count));
   for (int half = 1; half < size && !tree->error; half *= 2) {
     int tasks = segments * ((size + half - 1) / (2 * half));
     for (int task = mover->share; task < tasks; task += mover->shares) {
       int first = task / segments * 2 * half;
-      pdvi_range share = pdvi_share_of(blocks, task % segments, segments);
-      int64_t start = share.first * PDVI_DOT_BLOCK;
-      int64_t length = share.count * PDVI_DOT_BLOCK;
-      add_segment(tree, (pdvi_range){start, length < count - start ? length : count - start}, first,
-                  size - first < 2 * half ? size - first : 2 * half,
-                  sums[first + half][task % segments]);
+      pdvi_adasum_sums(tree, pdvi_adasum_segment(count, task % segments), first,
+                       size - first < 2 * half ? size - first : 2 * half,
+                       sums[first + half][task % segments]);
     }
     tree->error = pdvi_member_sync(mover->member, tree->error);
     for (int split = half; split < size; split += 2 * half)

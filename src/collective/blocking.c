@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "collective/layout.h"
+#include "collective/link.h"
 #include "collective/move.h"
 #include "collective/named.h"
 #include "collective/siblings.h"
@@ -34,6 +35,7 @@ static pdv_error *take_part(const pdvi_member *member, const pdvi_roll *roll, co
 }
 
 pdv_error *pdvi_make_call(const pdvi_member *member, pdvi_entry *entry, int64_t *out_rows) {
+  if (member->circle && member->circle->link) return pdvi_linked_call(member, entry, out_rows);
   pdvi_roll roll = {entry, 0, 1, NULL};
   pdvi_plan plan;
   pdv_error *error = NULL;
@@ -48,11 +50,12 @@ pdv_error *pdvi_make_call(const pdvi_member *member, pdvi_entry *entry, int64_t 
   return error ? error : take_part(member, &roll, &plan, out_rows);
 }
 
-pdv_error *pdvi_join(const pdvi_member *member, pdvi_assembly *assembly, int *out_busiest) {
+pdv_error *pdvi_join(const pdvi_member *member, int *out_busiest) {
   *out_busiest = member->place.replica;
   if (!member->circle) return NULL;
+  if (member->circle->link) return pdvi_linked_join(member, out_busiest);
   pdvi_seat *seat = &member->circle->seats[member->place.rank];
-  pdvi_named_set_joined(assembly, member, true);
+  pdvi_named_set_joined(member, true);
   pdv_error *error = NULL;
   for (;;) {
     pdvi_roll roll = {0};
@@ -67,7 +70,7 @@ pdv_error *pdvi_join(const pdvi_member *member, pdvi_assembly *assembly, int *ou
     }
     pdv_error_release(error ? error : take_part(member, &roll, &plan, NULL));
   }
-  pdvi_named_set_joined(assembly, member, false);
+  pdvi_named_set_joined(member, false);
   if (error) return error;
   seat->calls = 0;
   /* Or a quick member's next named call could still find a slow one joined. */

@@ -13,6 +13,6 @@ static inline pdvi_entry *pdvi_entry_for(const pdvi_member *member, pdvi_entry *
 pdv_error *pdvi_make_call(const pdvi_member *member, pdvi_entry *entry, int64_t *out_rows);
 
 /* Stands in the others' calls until all have joined; gives the replica that made the most. */
-pdv_error *pdvi_join(const pdvi_member *member, pdvi_assembly *assembly, int *out_busiest);
+pdv_error *pdvi_join(const pdvi_member *member, int *out_busiest);
 
 #endif

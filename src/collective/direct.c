@@ -62,7 +62,7 @@ pdv_error *pdv_collect_buffers(pdv_scope *scope, const pdv_collective *collectiv
   if (!error) error = fill_with_buffers(&member, &chosen, buffers, count, entry);
   if (error) {
     error = error == scope->error ? error : locate(&member, &chosen, error);
-    if (member.circle) pdvi_circle_skip(member.circle, &member.place, error);
+    if (member.circle) pdvi_circle_skip(&member, error);
   } else {
     int64_t began = pdvi_trace_clock();
     error = pdvi_make_call(&member, entry, chosen.out_rows);
@@ -131,8 +131,7 @@ static pdv_error *start(pdv_scope *scope, const char *name, const pdv_collective
   if (!error) error = pdvi_siblings_before(&entry, member.executor);
   if (!error) error = pdvi_siblings_offer(&entry, member.executor);
   if (error && error != scope->error) error = locate(&member, &chosen, error);
-  error = pdvi_named_start(pdvi_assembly_of(scope->within), &member, name, &entry, chosen.out_rows,
-                           error, out_request);
+  error = pdvi_named_start(&member, name, &entry, chosen.out_rows, error, out_request);
   if (error) pdvi_named_entry_release(&entry, held);
   pdvi_yield(PDVI_STEP);
   return error;

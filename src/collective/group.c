@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/wait.h"
 #include "runtime/context.h"
-#include "runtime/device.h"
+#include "runtime/fleet.h"
 
 /* A device's groups by id, and the free ids in the order that they were freed. */
 typedef struct group_table {
@@ -141,7 +141,7 @@ static pdv_error *choose_subset(pdvi_group *group, const int *replicas, int coun
 pdv_error *pdv_group_create(pdv_device *device, const int *replicas, int count, int *out_group) {
   pdv_error *error = find_owner(__func__, &device, out_group);
   if (error) return error;
-  pdvi_group *group = new_group(device->replica_count, -1);
+  pdvi_group *group = new_group(pdvi_device_total_replicas(device), -1);
   error = group ? choose_subset(group, replicas, count) : pdvi_out_of_memory();
   return publish(__func__, device, group, error, out_group);
 }
@@ -164,9 +164,17 @@ static int list_paths(const pdv_device *device, path above, int level, path **ne
   return levels;
 }
 
+/* How other processes nest their devices is not known here. */
+static int list_fleet_paths(const pdvi_fleet *fleet, path *paths) {
+  for (int replica = 0; replica < fleet->count; replica++)
+    paths[replica] = (path){{(int16_t)fleet->process_of[replica], fleet->local_index[replica]}};
+  return 2;
+}
+
 static pdv_error *choose_level(pdvi_group *group, const pdv_device *device, path *paths) {
   path *next = paths;
-  int levels = list_paths(device, (path){{0}}, 0, &next);
+  int levels = device->fleet ? list_fleet_paths(device->fleet, paths)
+                             : list_paths(device, (path){{0}}, 0, &next);
   if (group->level < 0 || group->level >= levels)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "level is %d, but the levels are 0 to %d",
                          group->level, levels - 1);
@@ -186,8 +194,8 @@ static pdv_error *choose_level(pdvi_group *group, const pdv_device *device, path
 pdv_error *pdv_group_create_level(pdv_device *device, int level, int *out_group) {
   pdv_error *error = find_owner(__func__, &device, out_group);
   if (error) return error;
-  pdvi_group *group = new_group(device->replica_count, level);
-  path *paths = pdvi_allocate_zeroed((size_t)device->replica_count * sizeof *paths);
+  pdvi_group *group = new_group(pdvi_device_total_replicas(device), level);
+  path *paths = pdvi_allocate_zeroed((size_t)pdvi_device_total_replicas(device) * sizeof *paths);
   error = group && paths ? choose_level(group, device, paths) : pdvi_out_of_memory();
   pdvi_free(paths);
   return publish(__func__, device, group, error, out_group);

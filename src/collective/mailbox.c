@@ -21,6 +21,7 @@ struct pdvi_mailbox {
   pdvi_refs refs;
   pthread_mutex_t lock;
   pdv_error *aborted;
+  atomic_uint_fast64_t first_use; /* plus 1 */
   bucket buckets[BUCKETS];
 };
 
@@ -35,6 +36,12 @@ pdvi_mailbox *pdvi_mailbox_create(void) {
 pdvi_mailbox *pdvi_mailbox_retain(pdvi_mailbox *mailbox) {
   if (mailbox) pdvi_ref(&mailbox->refs);
   return mailbox;
+}
+
+uint64_t pdvi_mailbox_first_use(pdvi_mailbox *mailbox, uint64_t meeting) {
+  uint_fast64_t first = 0;
+  return atomic_compare_exchange_strong(&mailbox->first_use, &first, meeting + 1) ? meeting
+                                                                                  : first - 1;
 }
 
 /* Not under the lock: a tensor may hold a user's release callback. */

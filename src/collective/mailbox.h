@@ -34,6 +34,10 @@ pdvi_mailbox *pdvi_mailbox_create(void);
 pdvi_mailbox *pdvi_mailbox_retain(pdvi_mailbox *mailbox);
 void pdvi_mailbox_release(pdvi_mailbox *mailbox);
 
+/* The first meeting number that it was given: a name for it that all of a fleet's processes share.
+ */
+uint64_t pdvi_mailbox_first_use(pdvi_mailbox *mailbox, uint64_t meeting);
+
 /* Never waits. Retains `tensor` and `failure`, one of which is NULL. */
 pdv_error *pdvi_mailbox_send(pdvi_mailbox *mailbox, const pdvi_key *key, pdv_tensor *tensor,
                              pdv_error *failure, pdvi_recycler *records);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "collective/link.h"
 #include "collective/mailbox.h"
 #include "collective/messages.h"
 #include "collective/named.h"
@@ -20,8 +21,18 @@ pdvi_assembly *pdvi_assembly_of(const pdv_call *call) {
 }
 
 void pdvi_assembly_lock(pdvi_assembly *assembly) {
-  pthread_mutex_lock(&assembly->lock);
+  if (assembly->fleet)
+    assembly->fleet->linker->lock(assembly->fleet);
+  else
+    pthread_mutex_lock(&assembly->lock);
   if (!atomic_load(&assembly->has_more)) atomic_store(&assembly->has_more, true);
+}
+
+void pdvi_assembly_unlock(pdvi_assembly *assembly) {
+  if (assembly->fleet)
+    assembly->fleet->linker->unlock(assembly->fleet);
+  else
+    pthread_mutex_unlock(&assembly->lock);
 }
 
 /* A removed group's id may be in use again at once. A replica that is behind in the old group must
@@ -50,6 +61,10 @@ static pdvi_circle *add_circle(pdvi_assembly *assembly, const pdvi_place_in_grou
     if (atomic_load(&departure->has_left))
       pdvi_circle_close(circle, circle->replicas[rank], departure->error);
   }
+  if (assembly->fleet && !assembly->fleet->linker->link(assembly, circle)) {
+    pdvi_circle_destroy(circle, NULL);
+    return NULL;
+  }
   circle->next = atomic_load(&assembly->circles);
   atomic_store(&assembly->circles, circle);
   return circle;
@@ -66,7 +81,7 @@ static pdv_error *enter_group(pdvi_assembly *assembly, int64_t id, pdvi_member *
       pdvi_assembly_lock(assembly);
       member->circle = find_circle(assembly, id, replica);
       if (!member->circle) member->circle = add_circle(assembly, &place, member->executor->records);
-      pthread_mutex_unlock(&assembly->lock);
+      pdvi_assembly_unlock(assembly);
     }
     pdvi_group_release(group);
     if (!place.size)
@@ -77,6 +92,7 @@ static pdv_error *enter_group(pdvi_assembly *assembly, int64_t id, pdvi_member *
     }
   }
   member->place = place_in(member->circle->group, replica);
+  if (member->circle->link) member->circle = member->circle->link->circle;
   return NULL;
 }
 
@@ -84,6 +100,7 @@ static pdv_error *take_place(const pdv_call *call, int64_t group, pdvi_member *m
   pdvi_assembly *assembly = pdvi_assembly_of(call);
   int replica = pdv_call_replica(call);
   member->place = (pdvi_place_in_group){NULL, replica, replica, pdv_call_replica_count(call)};
+  member->assembly = assembly;
   member->circle = assembly ? assembly->everyone : NULL;
   if (!assembly && member->place.size > 1)
     return pdv_error_new(PDV_FAILED_PRECONDITION, "it runs inside an op that is not a collective");
@@ -102,7 +119,7 @@ pdv_error *pdvi_member_of_scope(pdv_scope *scope, int64_t group, pdvi_member *ou
   *out_member = (pdvi_member){.place.replica = -1};
   if (!scope || !scope->context || (scope->within && scope->root->is_closed))
     return pdvi_scope_check(scope);
-  if (pdv_device_replica_count(scope->device) > 1)
+  if (scope->device && pdvi_device_total_replicas(scope->device) > 1)
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "it needs a replica's scope, from pdv_parallel_run or pdv_attach");
   out_member->scope = scope;
@@ -140,23 +157,37 @@ static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *reque
   const pdv_attr *group = pdvi_attrs_find(request->attrs, attr_count, "group");
   pdvi_member member;
   pdv_error *outside = pdvi_member_of_scope(scope, group ? group->i : 0, &member);
-  if (!outside) pdvi_circle_skip(member.circle, &member.place, error);
+  if (!outside) pdvi_circle_skip(&member, error);
   pdv_error_release(outside);
 }
 
-void pdvi_assembly_depart(pdvi_assembly *assembly, int replica, pdv_error *error) {
+/* False if it has departed already: each device above a replica leaves in its name too, after it.
+ */
+static bool mark_departed(pdvi_assembly *assembly, int replica, pdv_error *error) {
   struct pdvi_departure *departure = &assembly->departures[replica];
-  /* Each device above a replica leaves in its name too, after it. */
-  if (atomic_load(&departure->has_left)) return;
+  if (atomic_load(&departure->has_left)) return false;
   departure->error = pdv_error_retain(error);
   atomic_store(&departure->has_left, true);
   pdvi_circle_close(assembly->everyone, replica, error);
-  if (!atomic_load(&assembly->has_more)) return;
-  pthread_mutex_lock(&assembly->lock);
+  return true;
+}
+
+static void close_groups(pdvi_assembly *assembly, int replica, pdv_error *error) {
   for (pdvi_circle *circle = atomic_load(&assembly->circles); circle; circle = circle->next)
     if (pdvi_circle_rank(circle, replica) >= 0) pdvi_circle_close(circle, replica, error);
+}
+
+void pdvi_assembly_lose(pdvi_assembly *assembly, int replica, pdv_error *error) {
+  if (mark_departed(assembly, replica, error)) close_groups(assembly, replica, error);
+}
+
+void pdvi_assembly_depart(pdvi_assembly *assembly, int replica, pdv_error *error) {
+  if (!mark_departed(assembly, replica, error) || !atomic_load(&assembly->has_more)) return;
+  pdvi_assembly_lock(assembly);
+  close_groups(assembly, replica, error);
+  if (assembly->fleet) assembly->fleet->linker->announce_departure(assembly, replica, error);
   bool has_receivers = assembly->mailbox;
-  pthread_mutex_unlock(&assembly->lock);
+  pdvi_assembly_unlock(assembly);
   if (has_receivers) pdvi_wake_all();
   pdvi_named_abort(assembly, replica);
 }
@@ -169,6 +200,7 @@ static void leave(pdvi_meeting *base, int replica, pdv_error *error) {
 
 static void destroy(pdvi_meeting *base, pdvi_recycler *own) {
   pdvi_assembly *assembly = assembly_in(base);
+  if (assembly->fleet) assembly->fleet->linker->close(assembly);
   pdvi_named_destroy(assembly->named);
   pdvi_mailbox_release(assembly->mailbox);
   for (pdvi_circle *circle = atomic_load(&assembly->circles), *next; circle; circle = next) {
@@ -185,7 +217,8 @@ static void destroy(pdvi_meeting *base, pdvi_recycler *own) {
 pdv_error *pdvi_meeting_open(pdv_call *call, bool crowded) {
   static const pdvi_meeting_table table = {skip, leave, destroy};
   pdvi_recycler *records = call->executor->records;
-  int size = call->device->replica_count;
+  pdvi_job *job = call->job;
+  int size = job->replica_count;
   size_t departure_bytes = (size_t)size * sizeof(struct pdvi_departure);
   pdvi_assembly *assembly = pdvi_record_new(records, sizeof *assembly + departure_bytes);
   pdvi_circle *everyone =
@@ -194,11 +227,20 @@ pdv_error *pdvi_meeting_open(pdv_call *call, bool crowded) {
     pdvi_record_free(assembly);
     return pdvi_out_of_memory();
   }
-  *assembly = (pdvi_assembly){
-      .block = assembly->block, .base = {&table}, .device = call->device, .everyone = everyone};
+  /* Groups and messages belong to the parallel device, and not to one that wraps it. */
+  pdv_device *owner = pdvi_device_team_owner(call->device);
+  *assembly = (pdvi_assembly){.block = assembly->block,
+                              .base = {&table},
+                              .device = owner ? owner : call->device,
+                              .everyone = everyone,
+                              .fleet = job->fleet,
+                              .has_more = job->fleet != NULL};
   pthread_mutex_init(&assembly->lock, NULL);
   memset(assembly->departures, 0, departure_bytes);
-  call->job->meeting = &assembly->base;
-  call->job->owns_meeting = true;
-  return NULL;
+  job->meeting = &assembly->base;
+  job->owns_meeting = true;
+  if (!job->fleet) return NULL;
+  /* It takes its turn in the fleet, also for the ops of wrapping devices that it runs for. */
+  for (const pdv_call *at = call; at; at = at->job->scope->within) at->job->met = true;
+  return job->fleet->linker->open(assembly, job->op);
 }

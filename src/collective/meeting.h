@@ -10,6 +10,9 @@ typedef struct pdvi_assembly {
   pdvi_meeting base;
   pdv_device *device; /* whose replicas they are; the job holds it */
   pdvi_circle *everyone;
+  pdvi_fleet *fleet;            /* NULL if they are all in this process */
+  struct pdvi_sitting *sitting; /* what its linker keeps */
+  uint64_t number;              /* among that fleet's meetings */
 
   /* Set before any of the next three is. Until then a replica leaves without the lock: it marks
    * itself and then reads this, and whoever sets this then reads the marks. */
@@ -33,6 +36,10 @@ pdvi_assembly *pdvi_assembly_of(const pdv_call *call);
 
 /* Locks it, for a use of what `has_more` covers. */
 void pdvi_assembly_lock(pdvi_assembly *assembly);
+void pdvi_assembly_unlock(pdvi_assembly *assembly);
+
+/* Under the lock: closes the circles of a replica in another process, which has departed. */
+void pdvi_assembly_lose(pdvi_assembly *assembly, int replica, pdv_error *error);
 
 /* Fails every call that needs the replica, now and later; `error` may be NULL. Besides one that
  * returns, this is for one with no memory to enter a call even as a failure: its next call would

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "collective/mailbox.h"
-#include "collective/meeting.h"
+#include "collective/link.h"
 #include "runtime/attrs.h"
 #include "runtime/executor.h"
 #include "runtime/scope.h"
@@ -13,7 +12,8 @@
 
 typedef struct route {
   pdvi_mailbox *mailbox; /* a reference */
-  pdvi_key key;
+  pdvi_address address;
+  pdvi_assembly *abroad; /* the meeting, if the peer is in another process */
   /* The sender's, if the mailbox ends with this run and so nothing can come once it has left. */
   const struct pdvi_departure *departure;
 } route;
@@ -21,6 +21,23 @@ typedef struct route {
 static int64_t number_in(const pdv_attr *attrs, int count, const char *name) {
   const pdv_attr *attr = pdvi_attrs_find(attrs, count, name);
   return attr ? attr->i : 0;
+}
+
+static pdv_error *find_mailbox(pdvi_assembly *assembly, const pdv_scope *scope, int64_t step,
+                               route *way) {
+  while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
+  way->address.id = (uint64_t)step;
+  way->address.space = step                            ? PDVI_OF_STEP
+                       : assembly && scope->is_replica ? PDVI_OF_RUN
+                                                       : PDVI_OF_SCOPE;
+  if (step) return pdvi_step_mailbox(scope->context, step, &way->mailbox);
+  if (!assembly || !scope->is_replica) return pdvi_scope_mailbox(scope, &way->mailbox);
+  pdvi_assembly_lock(assembly);
+  if (!assembly->mailbox) assembly->mailbox = pdvi_mailbox_create();
+  way->mailbox = pdvi_mailbox_retain(assembly->mailbox);
+  pdvi_assembly_unlock(assembly);
+  way->departure = &assembly->departures[way->address.key.from];
+  return way->mailbox ? NULL : pdvi_out_of_memory();
 }
 
 /* `call` is the op's own, or the one that its scope runs in. */
@@ -34,22 +51,27 @@ static pdv_error *find_route(const pdv_call *call, const pdv_scope *scope, const
   if (peer < 0 || peer >= count)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "peer is %" PRId64 ", but the replicas are 0 to %d",
                          peer, count - 1);
-  *out_route = (route){.key = {assembly ? assembly->device : NULL, is_send ? self : (int)peer,
-                               is_send ? (int)peer : self, ""}};
+  *out_route = (route){.address.key = {assembly ? assembly->device : NULL,
+                                       is_send ? self : (int)peer, is_send ? (int)peer : self, ""}};
   const pdv_attr *key = pdvi_attrs_find(attrs, attr_count, "key");
   if (key && key->type == PDV_ATTR_TEXT)
-    memcpy(out_route->key.name, key->text, strlen(key->text) + 1);
+    memcpy(out_route->address.key.name, key->text, strlen(key->text) + 1);
 
-  while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
-  int64_t step = number_in(attrs, attr_count, "step");
-  if (step) return pdvi_step_mailbox(scope->context, step, &out_route->mailbox);
-  if (!assembly || !scope->is_replica) return pdvi_scope_mailbox(scope, &out_route->mailbox);
-  pdvi_assembly_lock(assembly);
-  if (!assembly->mailbox) assembly->mailbox = pdvi_mailbox_create();
-  out_route->mailbox = pdvi_mailbox_retain(assembly->mailbox);
-  pthread_mutex_unlock(&assembly->lock);
-  out_route->departure = &assembly->departures[out_route->key.from];
-  return out_route->mailbox ? NULL : pdvi_out_of_memory();
+  pdv_error *error = find_mailbox(assembly, scope, number_in(attrs, attr_count, "step"), out_route);
+  if (error || !assembly || !assembly->fleet) return error;
+  if (!pdvi_fleet_is_here(assembly->fleet, (int)peer)) out_route->abroad = assembly;
+  if (out_route->address.space != PDVI_OF_STEP)
+    out_route->address.id = pdvi_mailbox_first_use(out_route->mailbox, assembly->number);
+  return NULL;
+}
+
+/* One of `tensor` and `failure` is NULL. */
+static pdv_error *send_along(const route *way, pdv_tensor *tensor, pdv_error *failure,
+                             pdv_executor *executor) {
+  if (way->abroad)
+    return way->abroad->fleet->linker->send(way->abroad, &way->address, tensor, failure, executor);
+  /* Tensors are immutable, so the message is the tensor itself. */
+  return pdvi_mailbox_send(way->mailbox, &way->address.key, tensor, failure, executor->records);
 }
 
 static pdv_error *route_of_call(const pdv_call *call, bool is_send, route *out_route) {
@@ -61,8 +83,7 @@ static pdv_error *run_send(pdv_call *call) {
   route way;
   pdv_error *error = route_of_call(call, true, &way);
   if (error) return error;
-  /* Tensors are immutable, so the message is the tensor itself. */
-  error = pdvi_mailbox_send(way.mailbox, &way.key, call->tensors[0], NULL, call->executor->records);
+  error = send_along(&way, call->tensors[0], NULL, call->executor);
   if (!error) pdvi_job_note_met(call->job);
   pdvi_mailbox_release(way.mailbox);
   return error;
@@ -70,26 +91,48 @@ static pdv_error *run_send(pdv_call *call) {
 
 static bool is_sender(const void *key, int rank) { return rank == ((const pdvi_key *)key)->from; }
 
+/* One turn of the wait. */
+static pdv_error *await_sender(const route *way, const pdvi_letter *letter, pdvi_patience *patience,
+                               pdvi_waiter *waiter) {
+  int from = way->address.key.from;
+  pdvi_assembly *abroad = way->abroad;
+  /* Another process's replica may fail in this very op, and then sends nothing in it. */
+  const struct pdvi_departure *sender = abroad ? &abroad->departures[from] : way->departure;
+  bool has_left = sender && atomic_load(&sender->has_left) && (way->departure || sender->error);
+  for (bool has_more = abroad; has_more && !atomic_load(&letter->is_filled);) {
+    pdv_error *error = abroad->fleet->linker->fetch(abroad, &way->address, way->mailbox,
+                                                    patience->member->executor, &has_more);
+    if (error) return error;
+  }
+  if (atomic_load(&letter->is_filled)) return NULL;
+  if (has_left)
+    return sender->error ? pdvi_blame(sender->error, from)
+                         : pdvi_returned_error(&patience->label, from);
+  int64_t ask_at = PDVI_NEVER;
+  pdv_error *error = waiter->stage == PDVI_SLEEPING
+                         ? pdvi_patience_check(patience, waiter->started, &ask_at)
+                         : NULL;
+  waiter->patience = patience;
+  if (!error) pdvi_assembly_pause(abroad, waiter, ask_at);
+  return error;
+}
+
 static pdv_error *await_letter(pdv_call *call, const route *way, pdvi_letter *letter) {
-  pdvi_member member = {.place = {NULL, way->key.to, way->key.to, pdv_call_replica_count(call)},
-                        .job = call->job,
-                        .deadline = call->job->deadline,
-                        .context = call->device->context,
-                        .executor = call->executor};
-  pdvi_patience patience = {&member, {"recv", way->key.name, 0}, is_sender, &way->key, 0};
+  pdvi_member member = {
+      .place = {NULL, way->address.key.to, way->address.key.to, pdv_call_replica_count(call)},
+      .job = call->job,
+      .deadline = call->job->deadline,
+      .context = call->device->context,
+      .executor = call->executor};
+  pdvi_patience patience = {
+      &member, {"recv", way->address.key.name, 0}, is_sender, &way->address.key, 0};
   const pdvi_assembly *assembly = pdvi_assembly_of(call);
   pdvi_waiter waiter = pdvi_waiter_at(&letter->is_filled, !assembly || assembly->everyone->crowded);
-  const struct pdvi_departure *sender = way->departure;
   pdv_error *error = NULL;
   int64_t began = pdvi_trace_clock();
-  while (!error && !atomic_load(&letter->is_filled)) {
-    if (sender && atomic_load(&sender->has_left))
-      error = sender->error ? pdvi_blame(sender->error, way->key.from)
-                            : pdvi_returned_error(&patience.label, way->key.from);
-    else
-      error = pdvi_patience_pause(&patience, &waiter);
-  }
-  if (began) pdvi_member_trace_wait(&member, assembly ? way->key.from : -1, began);
+  while (!error && !atomic_load(&letter->is_filled))
+    error = await_sender(way, letter, &patience, &waiter);
+  if (began) pdvi_member_trace_wait(&member, assembly ? way->address.key.from : -1, began);
   if (error && pdvi_mailbox_withdraw(way->mailbox, letter)) return error;
   pdv_error_release(error);
   return letter->error;
@@ -113,9 +156,9 @@ static pdv_error *run_recv(pdv_call *call) {
   if (error) return error;
   pdvi_job_note_met(call->job);
   pdvi_letter letter;
-  pdvi_mailbox_receive(way.mailbox, &way.key, &letter);
+  pdvi_mailbox_receive(way.mailbox, &way.address.key, &letter);
   error = await_letter(call, &way, &letter);
-  if (!error) error = take_delivery(call, &way.key, letter.tensor);
+  if (!error) error = take_delivery(call, &way.address.key, letter.tensor);
   pdv_tensor_release(letter.tensor);
   pdvi_mailbox_release(way.mailbox);
   return error;
@@ -133,11 +176,11 @@ bool pdvi_messages_skip(pdv_scope *scope, const char *op, const pdv_attr *attrs,
   route way = {0};
   pdv_error *lost = find_route(scope->within, scope, attrs, attr_count, is_send, &way);
   if (!lost) {
-    pdv_error *blamed = pdvi_blame(error, way.key.from);
+    pdv_error *blamed = pdvi_blame(error, way.address.key.from);
     if (is_send)
-      lost = pdvi_mailbox_send(way.mailbox, &way.key, NULL, blamed, scope->runner->records);
+      lost = send_along(&way, NULL, blamed, scope->runner);
     else
-      pdvi_mailbox_skip(way.mailbox, &way.key, scope->runner->records);
+      pdvi_mailbox_skip(way.mailbox, &way.address.key, scope->runner->records);
     pdv_error_release(blamed);
     pdvi_mailbox_release(way.mailbox);
   }

@@ -95,13 +95,13 @@ static pdv_error *move(const pdvi_mover *mover) {
 
 pdv_error *pdvi_move(const pdvi_mover *mover) {
   static const pdvi_trace_slice slice = {.kind = PDVI_SLICE_MOVE, .name = "move"};
-  int64_t began = pdvi_trace_clock();
+  int64_t began = mover->executor ? pdvi_trace_clock() : 0;
   pdv_error *error = move(mover);
   if (began) pdvi_track_add(&mover->executor->track, &slice, began);
   return error;
 }
 
-pdv_error *pdvi_allocate_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor) {
+pdv_error *pdvi_shape_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor) {
   const pdvi_entry *entry = pdvi_roll_at(roll, rank);
   pdv_error *error = NULL;
   for (int i = 0; !error && !entry->has_buffers && i < entry->item_count; i++) {
@@ -109,5 +109,10 @@ pdv_error *pdvi_allocate_gathered(const pdvi_roll *roll, int rank, pdv_executor 
     error = rows < INT64_MAX ? pdvi_item_allocate(pdvi_entry_item(entry, i), rows, executor)
                              : pdv_error_new(PDV_INVALID_ARGUMENT, "the rows overflow 64 bits");
   }
-  return error ? error : pdvi_siblings_offer((pdvi_entry *)entry, executor);
+  return error;
+}
+
+pdv_error *pdvi_allocate_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor) {
+  pdv_error *error = pdvi_shape_gathered(roll, rank, executor);
+  return error ? error : pdvi_siblings_offer((pdvi_entry *)pdvi_roll_at(roll, rank), executor);
 }

@@ -6,7 +6,7 @@
 #include "collective/patience.h"
 
 typedef struct pdvi_mover {
-  pdv_executor *executor;
+  pdv_executor *executor; /* may be NULL if all is on the host, and it is not Adasum */
   const pdvi_roll *roll;
   const pdvi_plan *plan;
   int share;
@@ -23,7 +23,9 @@ typedef pdv_error *pdvi_copy_fn(void *arg, pdvi_span to, size_t to_offset, pdvi_
 /* For a kind that does not reduce, makes the copies that fill one member's outputs. */
 pdv_error *pdvi_fill_outputs(const pdvi_mover *mover, int to, pdvi_copy_fn *copy, void *arg);
 
-/* For a kind that gathers, gives that member's output tensors their shape and memory. */
+/* For a kind that gathers, gives that member's output tensors their shape and memory. The second
+ * then offers them to its siblings. */
+pdv_error *pdvi_shape_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor);
 pdv_error *pdvi_allocate_gathered(const pdvi_roll *roll, int rank, pdv_executor *executor);
 
 static inline pdvi_span pdvi_input_of(const pdvi_mover *mover, int rank, int item) {

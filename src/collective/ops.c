@@ -176,7 +176,7 @@ static pdv_error *run_join(pdv_call *call) {
   if (error) return error;
   pdvi_job_note_met(call->job);
   int busiest = 0;
-  error = pdvi_join(&member, pdvi_assembly_of(call), &busiest);
+  error = pdvi_join(&member, &busiest);
   if (error) return error;
   return pdvi_upload(call->executor, pdvi_call_outputs(call)[0], 0, &(int64_t){busiest},
                      sizeof(int64_t));

@@ -98,10 +98,10 @@ static pdv_error *find_overlap(const pdvi_roll *roll, const pdvi_label *label, e
   return NULL;
 }
 
-pdv_error *pdvi_check_buffers(const pdvi_roll *roll, const pdvi_plan *plan, const pdvi_label *label,
+pdv_error *pdvi_check_buffers(const pdvi_roll *roll, int item_count, const pdvi_label *label,
                               pdvi_recycler *records) {
   extent few[2 * PDVI_FEW_BUFFERS];
-  int buffers = roll->size * plan->leader->item_count;
+  int buffers = roll->size * item_count;
   extent *extents = buffers <= PDVI_FEW_BUFFERS
                         ? few
                         : pdvi_bytes_new(records, 2 * (size_t)buffers * sizeof(extent));
@@ -109,8 +109,7 @@ pdv_error *pdvi_check_buffers(const pdvi_roll *roll, const pdvi_plan *plan, cons
   int count = 0;
   pdv_error *error = NULL;
   for (int rank = 0; rank < roll->size; rank++)
-    for (int i = 0; !error && pdvi_roll_at(roll, rank)->has_buffers && i < plan->leader->item_count;
-         i++)
+    for (int i = 0; !error && pdvi_roll_at(roll, rank)->has_buffers && i < item_count; i++)
       error = add_extents(roll, rank, i, label, extents, &count);
   if (!error) error = find_overlap(roll, label, extents, count);
   if (extents != few) pdvi_bytes_free(extents);

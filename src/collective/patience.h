@@ -10,7 +10,8 @@
 /* One replica in one call, and the limits that it waits under. */
 typedef struct pdvi_member {
   pdvi_place_in_group place;
-  struct pdvi_circle *circle; /* NULL on a plain device, where it meets nobody */
+  struct pdvi_assembly *assembly;
+  struct pdvi_circle *circle; /* both NULL on a plain device, where it meets nobody */
   const pdvi_job *job;        /* NULL in a direct call */
   pdv_scope *scope;           /* may be NULL */
   int64_t deadline;           /* PDVI_NEVER for the context's */

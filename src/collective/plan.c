@@ -122,8 +122,7 @@ static bool is_among_siblings(const pdvi_roll *roll, const pdvi_entry *leader) {
   return true;
 }
 
-pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler *records,
-                          pdvi_plan *out_plan) {
+pdv_error *pdvi_plan_match(const pdvi_roll *roll, pdvi_label label, pdvi_plan *out_plan) {
   pdvi_plan plan = {.all_staged = true, .all_on_host = true};
   int leader = -1;
   for (int rank = 0; rank < roll->size; rank++) {
@@ -146,6 +145,13 @@ pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler
   *out_plan = plan;
   if (!plan.leader) return NULL;
   label.op = pdvi_kind_name(plan.leader->kind);
-  pdv_error *error = check_has_source(roll, &plan, &label);
-  return error || !plan.any_buffers ? error : pdvi_check_buffers(roll, &plan, &label, records);
+  return check_has_source(roll, &plan, &label);
+}
+
+pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler *records,
+                          pdvi_plan *out_plan) {
+  pdv_error *error = pdvi_plan_match(roll, label, out_plan);
+  if (error || !out_plan->any_buffers) return error;
+  label.op = pdvi_kind_name(out_plan->leader->kind);
+  return pdvi_check_buffers(roll, out_plan->leader->item_count, &label, records);
 }

@@ -51,8 +51,11 @@ typedef struct pdvi_plan {
 pdv_error *pdvi_plan_call(const pdvi_roll *roll, pdvi_label label, pdvi_recycler *records,
                           pdvi_plan *out_plan);
 
+/* The same without the check of buffers. */
+pdv_error *pdvi_plan_match(const pdvi_roll *roll, pdvi_label label, pdvi_plan *out_plan);
+
 /* Refuses users' outputs that are too small, or overlap without being in place. */
-pdv_error *pdvi_check_buffers(const pdvi_roll *roll, const pdvi_plan *plan, const pdvi_label *label,
+pdv_error *pdvi_check_buffers(const pdvi_roll *roll, int item_count, const pdvi_label *label,
                               pdvi_recycler *records);
 
 /* Up to this many buffers, that check needs no memory. */

@@ -1,6 +1,7 @@
 #include "collective/rendezvous.h"
 
 #include "base/error.h"
+#include "collective/link.h"
 #include "runtime/executor.h"
 
 /* The word. COMMITS flips at each commit: no later call can commit without this member, so one bit
@@ -23,6 +24,7 @@ pdvi_circle *pdvi_circle_create(const pdvi_place_in_group *place, bool crowded,
   if (group) pdvi_ref(&group->refs);
   circle->replicas = group ? group->members + group->of[place->replica].set : NULL;
   circle->next = NULL;
+  circle->link = NULL;
   circle->size = place->size;
   circle->crowded = crowded;
   atomic_init(&circle->word, 0);
@@ -106,8 +108,12 @@ static void abort_call(pdvi_circle *circle, uint64_t number, int replica, pdv_er
   pdvi_wake(&circle->word);
 }
 
-void pdvi_circle_skip(pdvi_circle *circle, const pdvi_place_in_group *place, pdv_error *error) {
-  abort_call(circle, circle->seats[place->rank].number++, place->replica, error);
+void pdvi_circle_skip(const pdvi_member *member, pdv_error *error) {
+  pdvi_circle *circle = member->circle;
+  if (circle->link)
+    pdvi_linked_skip(member, error);
+  else
+    abort_call(circle, circle->seats[member->place.rank].number++, member->place.replica, error);
 }
 
 bool pdvi_circle_is_ahead_of(const pdvi_circle *circle, int rank) {

@@ -18,7 +18,7 @@ enum { PDVI_FAILURES_KEPT = 8 };
 typedef struct pdvi_seat {
   /* Commits use the two in turn: a peer may still read the last one's, but not the one before. */
   pdvi_entry entries[2];
-  _Alignas(PDVI_CACHE_LINE) uint64_t number; /* of its next call */
+  _Alignas(PDVI_CACHE_LINE) uint64_t number; /* of its next call; with a link, join */
   uint64_t commits;
   uint64_t syncs;
   uint32_t calls;                  /* of its own since the last join, named ones too */
@@ -31,6 +31,7 @@ typedef struct pdvi_circle {
   struct pdvi_circle *next; /* among its meeting's */
   pdvi_group *group;        /* NULL for all replicas */
   const int16_t *replicas;  /* by rank; NULL likewise */
+  struct pdvi_link *link;   /* NULL if they are all in this process */
   int size;
   bool crowded; /* its members take turns on cores */
 
@@ -68,7 +69,7 @@ void pdvi_circle_destroy(pdvi_circle *circle, pdvi_recycler *own);
 int pdvi_circle_rank(const pdvi_circle *circle, int replica);
 
 /* A member's next call failed before it could enter, and so fails everywhere. */
-void pdvi_circle_skip(pdvi_circle *circle, const pdvi_place_in_group *place, pdv_error *error);
+void pdvi_circle_skip(const pdvi_member *member, pdv_error *error);
 
 /* Whether others have made, or are waiting in, a call that this member has not. */
 bool pdvi_circle_is_ahead_of(const pdvi_circle *circle, int rank);

@@ -1,5 +1,7 @@
 #include "collective/tree.h"
 
+#include <string.h>
+
 #include "base/error.h"
 #include "base/isa.h"
 #include "collective/span.h"
@@ -10,6 +12,7 @@ void pdvi_tree_open(pdvi_tree *tree, const pdvi_mover *mover) {
   tree->mover = mover;
   tree->error = NULL;
   tree->factors = NULL;
+  tree->given = NULL;
   tree->buffers = tree->host_buffers;
   tree->buffer_bytes = PDVI_HOST_CHUNK;
   if (mover->plan->all_on_host) return;
@@ -24,7 +27,7 @@ pdv_error *pdvi_tree_close(pdvi_tree *tree) {
   return tree->error;
 }
 
-static const pdvi_lanes *lanes_for(pdv_dtype dtype, pdv_reduction reduction) {
+const pdvi_lanes *pdvi_lanes_for(pdv_dtype dtype, pdv_reduction reduction) {
   switch (pdvi_arithmetic_dtype(dtype)) {
   case PDV_FLOAT32:
     switch (pdvi_best_isa()) {
@@ -60,7 +63,7 @@ void pdvi_tree_select(pdvi_tree *tree, int item) {
   tree->item = item;
   tree->dtype = pdvi_entry_item(leader, item)->dtype;
   tree->element_size = pdv_dtype_size(tree->dtype);
-  tree->lanes = lanes_for(tree->dtype, leader->reduction);
+  tree->lanes = pdvi_lanes_for(tree->dtype, leader->reduction);
   tree->pair = tree->lanes->pair[pairings[leader->reduction]];
   tree->divisor = pdvi_divisor(tree->mover->roll, tree->mover->plan, tree->dtype);
   tree->chunk_length = (int64_t)(tree->buffer_bytes >> __builtin_ctzl(tree->lanes->size));
@@ -92,6 +95,8 @@ static const void *leaf(pdvi_tree *tree, pdvi_range chunk, int rank, int level) 
 /* The chunk reduced over `size` ranks, in that level's buffer or an input; NULL if none adds any.
  */
 static const void *subtree(pdvi_tree *tree, pdvi_range chunk, int first, int size, int level) {
+  if (tree->given && tree->given[first].size == size)
+    return tree->given[first].lanes + (size_t)(chunk.first - tree->given_from) * tree->lanes->size;
   if (size == 1) return leaf(tree, chunk, first, level);
   const void *halves[2];
   pdvi_tree_halves(tree, chunk, first, size, level, halves);
@@ -115,6 +120,21 @@ void pdvi_tree_halves(pdvi_tree *tree, pdvi_range chunk, int first, int size, in
 static bool ends_at_top(const pdvi_tree *tree) {
   return tree->dtype == tree->lanes->native && tree->mover->plan->leader->postscale == 1 &&
          tree->divisor == 1 && !tree->factors;
+}
+
+static void finish_chunk(pdvi_tree *tree, pdvi_range chunk, void *out, void *also) {
+  int size = tree->mover->roll->size;
+  const void *halves[2] = {NULL, NULL};
+  if (size > 1 && ends_at_top(tree))
+    pdvi_tree_halves(tree, chunk, 0, size, 0, halves);
+  else
+    halves[0] = subtree(tree, chunk, 0, size, 0);
+  if (tree->error) return;
+  if (halves[0] && halves[1])
+    tree->pair(chunk.count, out, also, halves[0], halves[1]);
+  else
+    tree->lanes->store(chunk.count, out, also, tree->dtype, halves[0] ? halves[0] : halves[1],
+                       tree->mover->plan->leader->postscale, tree->divisor);
 }
 
 /* Moves `*rank` past the next member below `end` that has an output; false if there is none. */
@@ -142,31 +162,43 @@ static void reduce_chunk(pdvi_tree *tree, pdvi_range chunk, int to, size_t offse
     if (next_output(tree, &rank, end, &span)) also = (char *)span.host + offset;
   }
 
-  const void *halves[2] = {NULL, NULL};
-  if (size > 1 && ends_at_top(tree))
-    pdvi_tree_halves(tree, chunk, 0, size, 0, halves);
-  else
-    halves[0] = subtree(tree, chunk, 0, size, 0);
-  if (tree->error) return;
-  if (halves[0] && halves[1])
-    tree->pair(chunk.count, out, also, halves[0], halves[1]);
-  else
-    tree->lanes->store(chunk.count, out, also, tree->dtype, halves[0] ? halves[0] : halves[1],
-                       mover->plan->leader->postscale, tree->divisor);
+  finish_chunk(tree, chunk, out, also);
   while (!tree->error && next_output(tree, &rank, end, &span))
     tree->error = pdvi_span_write(mover->executor, span, offset, out,
                                   (size_t)chunk.count * tree->element_size);
 }
 
-void pdvi_tree_reduce(pdvi_tree *tree, pdvi_range elements, int to, int64_t out_first) {
+static int64_t step_to_result(const pdvi_tree *tree, pdvi_range elements) {
   const pdvi_plan *plan = tree->mover->plan;
   /* Two inputs that go straight to two outputs pass through no buffer, and so need no chunks. */
   bool is_direct = tree->mover->roll->size <= 2 && plan->all_on_host && ends_at_top(tree) &&
                    !plan->leader->is_weighted && plan->leader->prescale == 1;
-  int64_t step = is_direct ? elements.count : tree->chunk_length;
-  for (int64_t done = 0; done < elements.count && !tree->error; done += step) {
-    pdvi_range chunk = {elements.first + done,
-                        elements.count - done < step ? elements.count - done : step};
-    reduce_chunk(tree, chunk, to, (size_t)(out_first + done) * tree->element_size);
+  return is_direct ? elements.count : tree->chunk_length;
+}
+
+static pdvi_range chunk_at(pdvi_range elements, int64_t done, int64_t step) {
+  return pdvi_overlap_of(elements, (pdvi_range){elements.first + done, step});
+}
+
+void pdvi_tree_reduce(pdvi_tree *tree, pdvi_range elements, int to, int64_t out_first) {
+  int64_t step = step_to_result(tree, elements);
+  for (int64_t done = 0; done < elements.count && !tree->error; done += step)
+    reduce_chunk(tree, chunk_at(elements, done, step), to,
+                 (size_t)(out_first + done) * tree->element_size);
+}
+
+void pdvi_tree_result(pdvi_tree *tree, pdvi_range elements, void *out) {
+  int64_t step = step_to_result(tree, elements);
+  for (int64_t done = 0; done < elements.count; done += step)
+    finish_chunk(tree, chunk_at(elements, done, step),
+                 (char *)out + (size_t)done * tree->element_size, NULL);
+}
+
+void pdvi_tree_part(pdvi_tree *tree, pdvi_range elements, int first, int size, void *out_lanes) {
+  for (int64_t done = 0; done < elements.count; done += tree->chunk_length) {
+    pdvi_range chunk = chunk_at(elements, done, tree->chunk_length);
+    const void *lanes = subtree(tree, chunk, first, size, 0);
+    char *to = (char *)out_lanes + (size_t)done * tree->lanes->size;
+    if (lanes) memcpy(to, lanes, (size_t)chunk.count * tree->lanes->size);
   }
 }

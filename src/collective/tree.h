@@ -12,11 +12,19 @@
 enum { PDVI_TREE_LEVELS = 11, PDVI_TREE_BUFFERS = PDVI_TREE_LEVELS + 1, PDVI_HOST_CHUNK = 4096 };
 enum { PDVI_TO_EVERYONE = -1 };
 
+/* A subtree that another process has reduced. Its size is 0 where none starts. */
+typedef struct pdvi_given {
+  int size;
+  const char *lanes;
+} pdvi_given;
+
 typedef struct pdvi_tree {
   const pdvi_mover *mover;
   pdv_error *error; /* the first; after it nothing is written */
   /* Adasum's for each pairing, by the first rank of its right half; else NULL. */
   double (*factors)[2];
+  const pdvi_given *given; /* by first rank, or NULL */
+  int64_t given_from;      /* the element that their lanes start at */
 
   int item;
   pdv_dtype dtype;
@@ -35,6 +43,7 @@ typedef struct pdvi_tree {
 void pdvi_tree_open(pdvi_tree *tree, const pdvi_mover *mover);
 pdv_error *pdvi_tree_close(pdvi_tree *tree);
 
+const pdvi_lanes *pdvi_lanes_for(pdv_dtype dtype, pdv_reduction reduction);
 void pdvi_tree_select(pdvi_tree *tree, int item);
 
 /* What the tree's result is divided by. */
@@ -50,6 +59,16 @@ void pdvi_tree_halves(pdvi_tree *tree, pdvi_range chunk, int first, int size, in
 
 /* Writes the result for `elements` to rank `to`'s output, from element `out_first` on. */
 void pdvi_tree_reduce(pdvi_tree *tree, pdvi_range elements, int to, int64_t out_first);
+
+/* With every input on the host or given: the result for `elements`; and the lanes of the subtree
+ * over `size` ranks from `first`, of which one must add something. */
+void pdvi_tree_result(pdvi_tree *tree, pdvi_range elements, void *out);
+void pdvi_tree_part(pdvi_tree *tree, pdvi_range elements, int first, int size, void *out_lanes);
+
+/* Adasum's sums for one segment of the selected item, in the pairing of `size` ranks from `first`.
+ */
+pdvi_range pdvi_adasum_segment(int64_t count, int segment);
+void pdvi_adasum_sums(pdvi_tree *tree, pdvi_range elements, int first, int size, double sums[3]);
 
 /* Fills in `factors` for the selected item, together with the other shares. */
 void pdvi_adasum_prepare(pdvi_tree *tree);

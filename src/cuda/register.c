@@ -23,8 +23,8 @@ static pdv_error *describe(pdvi_gpu_device *device, pdvi_text *text) {
   if (!device->near_cpus) return pdvi_out_of_memory();
   char cpus[96];
   hwloc_bitmap_list_snprintf(cpus, sizeof cpus, device->near_cpus);
-  pdvi_text_add(text, "%s, %zu MiB, sm_%d%d, CUDA device %d, near CPUs %s", name,
-                gpu->memory_bytes >> 20, gpu->major, gpu->minor, gpu->ordinal, cpus);
+  pdvi_text_add(text, "%s, %zu MiB, sm_%d%d, CUDA device %d, near CPUs %s, at %s", name,
+                gpu->memory_bytes >> 20, gpu->major, gpu->minor, gpu->ordinal, cpus, bus_id);
   return NULL;
 }
 

@@ -85,7 +85,7 @@ pdv_error *pdvi_call_spawn(pdv_call *call, bool as_replicas) {
   const pdvi_kernel *kernel = NULL;
   for (int i = 0; i < count; i++) {
     kernel = init_child(call, i, replica, as_replicas || call->in_team, kernel);
-    replica += call->device->components[i]->replica_count;
+    replica = pdvi_fleet_advance(job->fleet, replica, call->device->components[i]->replica_count);
   }
   return NULL;
 }

@@ -331,6 +331,7 @@ static pdv_error *perform(pdv_scope *scope, const pdvi_request *given) {
   /* A job that has taken the body may have freed it. */
   bool has_started = body && (!callback.release || body->has_started);
   if (error && !has_started) keep_in_step(scope, kind, body, error);
+  if (error && !has_started) pdvi_skip_in_fleet(scope, request.op, error);
   pdvi_body_detach(&callback);
   pdvi_bytes_free(inputs);
   return error ? pdvi_error_locate(error, request.name, NULL, -1) : NULL;

@@ -14,37 +14,37 @@
 #define PDVI_WITH_VIEW(function) (&(pdvi_view_fn *const){function})
 
 /* X(op, kernel, data). Besides these, the kernel `map` serves each row of PDVI_FORMULAS. */
-#define PDVI_KERNELS(X)                                                       \
-  X(full, full, NULL)                                                         \
-  X(arange, arange, NULL)                                                     \
-  X(random_uniform, random_uniform, NULL)                                     \
-  X(random_normal, random_normal, NULL)                                       \
-  X(size, number, PDVI_WITH_NUMBER(pdvi_size_number))                         \
-  X(replica_id, number, PDVI_WITH_NUMBER(pdvi_replica_id_number))             \
-  X(replica_count, number, PDVI_WITH_NUMBER(pdvi_replica_count_number))       \
-  X(local_replica_id, number, PDVI_WITH_NUMBER(pdvi_replica_id_number))       \
-  X(local_replica_count, number, PDVI_WITH_NUMBER(pdvi_replica_count_number)) \
-  X(chain, chain, NULL)                                                       \
-  X(where, where, NULL)                                                       \
-  X(sum, reduce, PDVI_WITH_FORMULA(PDVI_ADD))                                 \
-  X(max, reduce, PDVI_WITH_FORMULA(PDVI_MAXIMUM))                             \
-  X(min, reduce, PDVI_WITH_FORMULA(PDVI_MINIMUM))                             \
-  X(mean, mean, NULL)                                                         \
-  X(argmax, argmax, NULL)                                                     \
-  X(transpose, copy_view, PDVI_WITH_VIEW(pdvi_transpose_view))                \
-  X(slice, copy_view, PDVI_WITH_VIEW(pdvi_slice_view))                        \
-  X(concat, concat, NULL)                                                     \
-  X(gather, gather, NULL)                                                     \
-  X(scatter_add, scatter_add, NULL)                                           \
-  X(matmul, matmul, NULL)                                                     \
-  X(softmax, rows, PDVI_WITH_ROW_OP(PDVI_SOFTMAX))                            \
-  X(log_softmax, rows, PDVI_WITH_ROW_OP(PDVI_LOG_SOFTMAX))                    \
-  X(layer_norm, rows, PDVI_WITH_ROW_OP(PDVI_LAYER_NORM))                      \
-  X(cross_entropy, rows, PDVI_WITH_ROW_OP(PDVI_CROSS_ENTROPY))                \
-  X(cross_entropy_grad, rows, PDVI_WITH_ROW_OP(PDVI_CROSS_ENTROPY_GRAD))      \
-  X(assign_add, assign_add, NULL)                                             \
-  X(apply_sgd, sgd, NULL)                                                     \
-  X(apply_adam, adam, NULL)                                                   \
+#define PDVI_KERNELS(X)                                                     \
+  X(full, full, NULL)                                                       \
+  X(arange, arange, NULL)                                                   \
+  X(random_uniform, random_uniform, NULL)                                   \
+  X(random_normal, random_normal, NULL)                                     \
+  X(size, number, PDVI_WITH_NUMBER(pdvi_size_number))                       \
+  X(replica_id, number, PDVI_WITH_NUMBER(pdvi_replica_id_number))           \
+  X(replica_count, number, PDVI_WITH_NUMBER(pdvi_replica_count_number))     \
+  X(local_replica_id, number, PDVI_WITH_NUMBER(pdvi_local_id_number))       \
+  X(local_replica_count, number, PDVI_WITH_NUMBER(pdvi_local_count_number)) \
+  X(chain, chain, NULL)                                                     \
+  X(where, where, NULL)                                                     \
+  X(sum, reduce, PDVI_WITH_FORMULA(PDVI_ADD))                               \
+  X(max, reduce, PDVI_WITH_FORMULA(PDVI_MAXIMUM))                           \
+  X(min, reduce, PDVI_WITH_FORMULA(PDVI_MINIMUM))                           \
+  X(mean, mean, NULL)                                                       \
+  X(argmax, argmax, NULL)                                                   \
+  X(transpose, copy_view, PDVI_WITH_VIEW(pdvi_transpose_view))              \
+  X(slice, copy_view, PDVI_WITH_VIEW(pdvi_slice_view))                      \
+  X(concat, concat, NULL)                                                   \
+  X(gather, gather, NULL)                                                   \
+  X(scatter_add, scatter_add, NULL)                                         \
+  X(matmul, matmul, NULL)                                                   \
+  X(softmax, rows, PDVI_WITH_ROW_OP(PDVI_SOFTMAX))                          \
+  X(log_softmax, rows, PDVI_WITH_ROW_OP(PDVI_LOG_SOFTMAX))                  \
+  X(layer_norm, rows, PDVI_WITH_ROW_OP(PDVI_LAYER_NORM))                    \
+  X(cross_entropy, rows, PDVI_WITH_ROW_OP(PDVI_CROSS_ENTROPY))              \
+  X(cross_entropy_grad, rows, PDVI_WITH_ROW_OP(PDVI_CROSS_ENTROPY_GRAD))    \
+  X(assign_add, assign_add, NULL)                                           \
+  X(apply_sgd, sgd, NULL)                                                   \
+  X(apply_adam, adam, NULL)                                                 \
   X(assert, assert, NULL)
 
 /* These ops change nothing when the result has x's dtype and count. Then it shares x's memory, and

@@ -136,6 +136,8 @@ int64_t pdvi_size_number(const pdv_call *call) {
 
 int64_t pdvi_replica_id_number(const pdv_call *call) { return pdv_call_replica(call); }
 int64_t pdvi_replica_count_number(const pdv_call *call) { return pdv_call_replica_count(call); }
+int64_t pdvi_local_id_number(const pdv_call *call) { return pdv_call_local_replica(call); }
+int64_t pdvi_local_count_number(const pdv_call *call) { return pdv_call_local_replica_count(call); }
 
 static const pdv_attr_def full_attrs[] = {{"value", PDV_ATTR_FLOAT, true},
                                           {"dtype", PDV_ATTR_DTYPE, false},

@@ -33,6 +33,7 @@ static inline uint64_t pdvi_random_replica(const pdv_call *call) {
 
 /* For an op whose result is one int64 that the host knows: size, replica_id and the like. */
 typedef int64_t pdvi_number_fn(const pdv_call *call);
-pdvi_number_fn pdvi_size_number, pdvi_replica_id_number, pdvi_replica_count_number;
+pdvi_number_fn pdvi_size_number, pdvi_replica_id_number, pdvi_replica_count_number,
+    pdvi_local_id_number, pdvi_local_count_number;
 
 #endif

@@ -30,7 +30,7 @@ static const pdvi_op attach_op = {.def = {.size = sizeof(pdv_op_def),
 static pdv_error *spawn_leaves(pdv_call *call, pdv_executor *builder, pdv_call **leaves) {
   call->executor = builder;
   if (call->in_team && call->device->replica_count == 1) {
-    leaves[call->replica] = call;
+    leaves[pdv_call_local_replica(call)] = call;
     return NULL;
   }
   pdv_error *error = pdvi_call_spawn(call, call->device->table.flags & PDV_DEVICE_FANS_OUT ||
@@ -50,14 +50,12 @@ static pdv_error *make_leaves(pdv_device *device, pdv_call **leaves) {
     bool crowded = sched_getaffinity(getpid(), sizeof allowed, &allowed) ||
                    CPU_COUNT(&allowed) < device->replica_count;
     pdv_call *root = pdvi_job_call(job);
-    job->replica_count = (int16_t)device->replica_count;
+    pdvi_call_number_replicas(root);
     error = pdvi_meeting_open(root, crowded);
     if (error)
       pdvi_call_drop_hold(root);
     else
       error = spawn_leaves(root, scope->runner, leaves);
-    /* Groups and messages belong to the parallel device, and not to one that wraps it. */
-    if (!error) pdvi_assembly_of(leaves[0])->device = pdvi_device_team_owner(device);
   }
   for (int i = 0; error && i < device->replica_count; i++)
     if (leaves[i]) pdvi_call_drop_hold(leaves[i]);

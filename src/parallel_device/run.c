@@ -37,7 +37,10 @@ static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callb
   pdv_scope *scope = limit ? pdvi_scope_nest_on(limit, device) : pdv_scope_open(device);
   pdvi_request request = {.op = &run_op, .name = run_op.def.name, .callback = callback};
   pdv_error *error = await_inbound(device, scope);
-  if (!error) error = pdvi_execute(scope, &request);
+  if (error)
+    pdvi_skip_in_fleet(scope, &run_op, error);
+  else
+    error = pdvi_execute(scope, &request);
   return pdvi_error_first(error, pdv_scope_close(scope));
 }
 

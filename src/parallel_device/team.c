@@ -104,7 +104,7 @@ static pdv_error *take_charge(pdv_team *team, pdv_call *call) {
   if (atomic_load(&team->stuck))
     return pdv_error_new(PDV_UNAVAILABLE,
                          "a replica is still busy with work that its caller gave up on");
-  job->replica_count = (int16_t)call->device->replica_count;
+  pdvi_call_number_replicas(call);
   if (job->meeting || !(job->op->def.flags & PDV_OP_COLLECTIVE || job->op->role == PDVI_UNKNOWN_OP))
     return NULL;
   return pdvi_meeting_open(call, team->crowded);

@@ -89,6 +89,16 @@ int pdv_call_replica_count(const pdv_call *call) {
   return call && call->in_team ? call->job->replica_count : 1;
 }
 
+int pdv_call_local_replica(const pdv_call *call) {
+  return call && call->job->fleet ? call->job->fleet->local_index[call->replica]
+                                  : pdv_call_replica(call);
+}
+
+int pdv_call_local_replica_count(const pdv_call *call) {
+  return call && call->in_team && call->job->fleet ? call->job->fleet->local_count
+                                                   : pdv_call_replica_count(call);
+}
+
 void pdv_call_set_dtype(pdv_call *call, int output, pdv_dtype dtype) {
   pdv_tensor *tensor = output_tensor(call, output);
   if (tensor && !tensor->device) tensor->array.dtype = dtype;

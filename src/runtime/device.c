@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "runtime/context.h"
+#include "runtime/fleet.h"
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20 };
 
@@ -71,6 +72,7 @@ void pdv_device_release(pdv_device *device) {
   if (device->table.destroy) device->table.destroy(device->state);
   pdvi_devices_release(device->components, device->component_count);
   pdvi_extension_destroy(device->groups);
+  if (device->fleet) device->fleet->release(device->fleet);
   pthread_mutex_destroy(&device->buffer_lock);
   pdvi_context_release(device->context);
   pdvi_free(device->description);
@@ -121,6 +123,9 @@ static pdv_error *adopt_components(pdv_device *device, const pdv_device_def *def
     pdv_device *component = def->components[i];
     if (!component || component->context != device->context)
       return pdv_error_new(PDV_INVALID_ARGUMENT, "component %d is NULL or of another context", i);
+    if ((count > 1 || device->table.flags & PDV_DEVICE_FANS_OUT) && pdvi_fleet_of(component))
+      return pdv_error_new(PDV_INVALID_ARGUMENT,
+                           "component %d spans processes, and so cannot be one of several", i);
     device->components[device->component_count++] = pdv_device_retain(component);
     device->replica_count += component->replica_count;
     device->has_team |= component->has_team;

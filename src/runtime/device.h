@@ -30,6 +30,7 @@ struct pdv_device {
   pdvi_name_text short_name;
   char *description;
   size_t memory_cache_bytes;
+  struct pdvi_fleet *fleet; /* of a parallel device that goes on in other processes */
   /* Both under the context's lock. */
   pdvi_extension *groups;
   struct pdvi_arrival *attaching; /* threads that wait for the other replicas to attach */

@@ -80,6 +80,7 @@ static pdvi_job *new_job(pdv_scope *scope, const pdvi_request *request, const pd
   job->donated = request->donated;
   job->callback.arg = request->callback ? request->callback->arg : NULL; /* for a dtype rule */
   job->callback.release = NULL;
+  job->fleet = within ? within->job->fleet : NULL;
   job->request = NULL;
   job->fanned_out = NULL;
   job->bound_for = NULL;
@@ -267,13 +268,21 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
     pdvi_tally_writes(within, request->inputs[__builtin_ctz(updated)], 1);
 }
 
+void pdvi_skip_in_fleet(const pdv_scope *scope, const pdvi_op *op, pdv_error *error) {
+  if (!scope || !scope->context || scope->within) return;
+  pdvi_fleet *fleet = pdvi_fleet_of(scope->device);
+  if (fleet && op && op->def.flags & PDV_OP_COLLECTIVE) fleet->skip(fleet, op, error);
+}
+
 pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
   pdvi_yield(PDVI_STEP);
   pdv_error *error = pdvi_scope_check(scope);
   bool met = false;
+  bool is_made = false;
   if (!error) {
     pdvi_job *job = NULL;
     error = make_job(scope, request, &job);
+    is_made = !error;
     if (!error && request->callback) {
       job->callback = *request->callback;
       request->callback->release = NULL;
@@ -285,6 +294,9 @@ pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
     }
   }
   if (scope && scope->within) account_for_replica(scope, request, met, error);
+  /* An op that performs itself does its own accounts, until a job takes its callback over. */
+  if (error && !met && request->op && !(request->op->perform && !is_made))
+    pdvi_skip_in_fleet(scope, request->op, error);
   pdvi_yield(PDVI_STEP);
   return error;
 }

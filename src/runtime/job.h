@@ -7,6 +7,7 @@
 #define PDVI_RUNTIME_JOB_H
 
 #include "base/wait.h"
+#include "runtime/fleet.h"
 #include "runtime/placement.h"
 #include "runtime/proxy.h"
 #include "runtime/registry.h"
@@ -81,6 +82,7 @@ struct pdvi_job {
   uint8_t donated;
 
   pdvi_callback callback;
+  pdvi_fleet *fleet;                 /* whose replicas run it, or NULL */
   struct pdvi_request_text *request; /* NULL if its device was asked for by name */
   pdv_call *fanned_out;              /* the call that a sync caller's own thread gave to a team */
   atomic_int *stuck;                 /* that team's count of abandoned jobs */
@@ -194,6 +196,17 @@ static inline bool pdvi_has_bit(uint32_t bits, int index) {
 static inline void pdvi_job_note_met(pdvi_job *job) {
   if (!job->owns_meeting) job->met = true;
 }
+
+/* The outermost team's device numbers a job's replicas. `call` is the one on that device. */
+static inline void pdvi_call_number_replicas(pdv_call *call) {
+  pdvi_fleet *fleet = call->job->fleet = pdvi_fleet_of(call->device);
+  call->job->replica_count = (int16_t)(fleet ? fleet->count : call->device->replica_count);
+  if (fleet) call->replica = fleet->here[0];
+}
+
+/* An op on that scope failed before any replica had it. If it is a collective, it still takes its
+ * turn among those of a fleet. `op` may be NULL. */
+void pdvi_skip_in_fleet(const pdv_scope *scope, const pdvi_op *op, pdv_error *error);
 
 /* job.c: from a request to its results. */
 

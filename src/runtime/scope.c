@@ -374,9 +374,13 @@ int pdv_scope_replica_count(const pdv_scope *scope) {
   return live_call(scope) ? pdv_call_replica_count(scope->within) : 1;
 }
 
-int pdv_scope_local_replica(const pdv_scope *scope) { return pdv_scope_replica(scope); }
+int pdv_scope_local_replica(const pdv_scope *scope) {
+  return pdv_call_local_replica(live_call(scope));
+}
 
-int pdv_scope_local_replica_count(const pdv_scope *scope) { return pdv_scope_replica_count(scope); }
+int pdv_scope_local_replica_count(const pdv_scope *scope) {
+  return pdv_call_local_replica_count(live_call(scope));
+}
 
 /* The share of `tensor` that belongs to `call`: each enclosing device takes one level off. */
 static pdv_error *find_part(pdv_scope *scope, const pdv_call *call, pdv_tensor **tensor) {

@@ -64,6 +64,8 @@ void pdvi_job_finish(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
   if (call->error) pdvi_poison_split_writes(job);
   if (!job->reporter && !job->abandoned) return;
+  if (job->reporter && call->error && !job->met)
+    pdvi_skip_in_fleet(job->scope, job->op, call->error);
   pdv_executor *reporter = job->reporter;
   pdv_scope *scope = job->scope;
   uint64_t ticket = reporter ? job->ticket : 0;
@@ -76,7 +78,7 @@ void pdvi_job_finish(pdvi_job *job) {
   if (reporter) pdvi_async_retire(reporter, ticket, error);
 }
 
-static pdv_error *run_async(pdvi_job *job, pdv_tensor **out_tensors) {
+static pdv_error *run_async(pdvi_job *job, pdv_tensor **out_tensors, bool *out_met) {
   pdv_call *call = pdvi_job_call(job);
   pdv_scope *scope = job->scope;
   pdv_executor *executor = scope->executor;
@@ -118,6 +120,7 @@ static pdv_error *run_async(pdvi_job *job, pdv_tensor **out_tensors) {
     pdv_tensor_release(out_tensors[i]);
     out_tensors[i] = NULL;
   }
+  *out_met = job->met;
   pdvi_call_release_resources(call);
   pdvi_job_finish(job);
   return error;
@@ -229,6 +232,7 @@ static pdv_error *run_sync(pdvi_job *job, pdv_tensor **out_tensors, bool *out_me
   pdv_call *call = pdvi_job_call(job);
   pdvi_call_fail(call, pdvi_call_start(call));
   pdv_error *error = atomic_load(&call->holds) > 1 ? await(job) : NULL;
+  *out_met = true; /* one that is abandoned was under way */
   if (error) return abandon(job, error);
   pdvi_call_drop_hold(call);
   *out_met = job->met;
@@ -246,7 +250,7 @@ pdv_error *pdvi_job_run(pdvi_job *job, pdv_tensor **out_tensors, bool *out_met) 
   pdv_error *error = place(job);
   if (!error && executor) {
     /* Only running an unknown op tells its dtypes, which a pending handle must have. */
-    if (job->op->role != PDVI_UNKNOWN_OP) return run_async(job, out_tensors);
+    if (job->op->role != PDVI_UNKNOWN_OP) return run_async(job, out_tensors, out_met);
     error = pdvi_async_check_may_wait(executor->context, job->name);
     if (!error) error = pdvi_async_drain(executor, job->scope);
   }

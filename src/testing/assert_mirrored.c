@@ -34,7 +34,7 @@ static pdv_error *exchange(checker *self, pdv_error *error, pdv_collective colle
   if (!error) error = pdvi_entry_add_buffer(entry, 0, &buffer, &member->place);
   if (error) {
     pdv_error *located = pdvi_call_locate(self->call, pdv_error_retain(error));
-    pdvi_circle_skip(member->circle, &member->place, located);
+    pdvi_circle_skip(member, located);
     pdv_error_release(located);
   } else {
     error = pdvi_make_call(member, entry, out_rows);
