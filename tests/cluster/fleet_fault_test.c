@@ -1,0 +1,249 @@
+/* Calls across processes that go wrong: everyone gets the cause, and the next call is right. */
+#include "cluster/fleets.h"
+
+static pdv_error *sum_zeros(pdv_scope *s, int64_t count) {
+  static const float zeros[1000];
+  float sums[1000];
+  return pdv_allreduce_buffer(s, zeros, sums, count, PDV_FLOAT32, PDV_SUM);
+}
+
+static pdv_error *sum_within(pdv_scope *s, double seconds, int64_t count) {
+  s = pdv_scope_nest(s);
+  pdv_scope_set_deadline(s, seconds);
+  pdv_error *error = sum_zeros(s, count);
+  REQUIRE_OK(pdv_scope_close(s));
+  return error;
+}
+
+FLEET_TEST(a_mismatch_names_the_replica_and_its_process, "00112") {
+  for (int count = 2; count < 1000; count *= 300) {
+    REQUIRE(REQUIRE_ERROR(sum_zeros(s, r == 3 ? count + 1 : count), PDV_FAILED_PRECONDITION,
+                          "replica 3 has shape", "replica 3 is in process 1") == 3);
+    require_in_step(s);
+  }
+  REQUIRE_FAILS(s,
+                r == 4 ? pdv_allgather(s, pdv_arange(s, PDV_FLOAT32, 0, 2, 1))
+                       : pdv_allreduce(s, number(s, 1), PDV_SUM),
+                PDV_FAILED_PRECONDITION, "replica 4 has op allgather", "in process 2");
+  require_in_step(s);
+}
+
+FLEET_TEST(a_bad_argument_fails_the_call_in_every_process, "0011") {
+  for (int culprit = 0; culprit < 4; culprit++) {
+    pdv_error *error = sum_zeros(s, r == culprit ? -1 : 1);
+    REQUIRE(REQUIRE_ERROR(error, PDV_INVALID_ARGUMENT) == culprit);
+    require_in_step(s);
+  }
+}
+
+FLEET_TEST(wrong_buffers_fail_everywhere_and_change_no_output, "011") {
+  for (int count = 2; count < 1000; count *= 300) {
+    float in[600] = {1};
+    float out[600] = {0};
+    pdv_buffer buffer = {PDV_FLOAT32, count, in, out, r == 2 ? count - 1 : count};
+    REQUIRE_ERROR(pdv_collect_buffers(s, HOW(.kind = PDV_ALLREDUCE), &buffer, 1),
+                  PDV_INVALID_ARGUMENT, "replica 2 has room for", "in process 1");
+    REQUIRE(out[0] == 0);
+    require_in_step(s);
+  }
+}
+
+/* The others have given up before the culprit comes. */
+static void come_late(pdv_scope *s, int r, int culprit, int count, const char *named) {
+  if (r == culprit) latch_wait(&reached[culprit], pdv_scope_replica_count(s) - 1);
+  pdv_error *error = sum_within(s, r == 0 || r == culprit + 1 ? 0.05 : 100, count);
+  REQUIRE(REQUIRE_ERROR(error, PDV_DEADLINE_EXCEEDED, "did not arrive", named) == culprit);
+  latch_signal(&reached[culprit]);
+  require_in_step(s);
+}
+
+FLEET_TEST(a_stalled_replica_is_named_at_the_deadline, "00112") {
+  come_late(s, r, 4, 1, "replica 4 is in process 2");
+  come_late(s, r, 1, 600, "replica 1 is in process 0");
+}
+
+FLEET_TEST(a_stalled_replica_is_told_from_its_neighbour, "011") {
+  come_late(s, r, 2, 1, "replica 2 is in process 1");
+}
+
+static void give_up_or_come_late(pdv_scope *s, int r) {
+  REQUIRE_ERROR(sum_within(s, r ? 100 : 0.05, 1), PDV_DEADLINE_EXCEEDED, "replica 1 did not arrive",
+                "in process 1");
+  latch_signal(&reached[0]);
+  require_in_step(s);
+}
+
+PROCESS_TEST(a_process_that_has_not_begun_the_run_is_named, "012") {
+  if (p->rank == 1) latch_wait(&reached[0], 2);
+  REQUIRE_OK(run_in(p, give_up_or_come_late));
+}
+
+FLEET_TEST(a_frozen_process_is_named_and_catches_up, "01") {
+  require_in_step(s);
+  latch_signal(&reached[1]);
+  latch_wait(&reached[1], 2);
+  if (r == 0) setup.job.frozen[1] = true;
+  if (r == 1) latch_wait(&reached[0], 1);
+  REQUIRE_ERROR(sum_within(s, r ? 100 : 0.01, 600), PDV_DEADLINE_EXCEEDED,
+                "replica 1 did not arrive", "in process 1");
+  setup.job.frozen[1] = false;
+  latch_signal(&reached[0]);
+  require_in_step(s);
+}
+
+static void freeze_on_data(loopback_message *message, void *arg UNUSED) {
+  if (message->tag >= 1000 && !latch_has(&reached[0], 1)) setup.job.frozen[1] = true;
+}
+
+static void lose_a_process_midway(pdv_scope *s, int r) {
+  pdv_error *error = sum_within(s, r ? 100 : 0.2, 1000);
+  REQUIRE_ERROR(error, PDV_DEADLINE_EXCEEDED, "process 0 waits for process 1");
+  latch_signal(&reached[0]);
+  setup.job.frozen[1] = false;
+  REQUIRE_ERROR(sum_zeros(s, 1), PDV_DEADLINE_EXCEEDED, "no data has moved");
+}
+
+TEST(a_process_that_freezes_while_data_moves_breaks_the_cluster) {
+  setup.job = (loopback){.options.chunk_bytes = 64, .tamper = freeze_on_data};
+  setup.close_error = "no data has moved";
+  on_replicas("01", lose_a_process_midway);
+}
+
+static void fail_on_replica_3(pdv_scope *s, int r) {
+  require_in_step(s);
+  if (r == 3) pdv_scope_fail(s, injected());
+  if (r != 3) pdv_barrier(s);
+}
+
+static void return_on_replica_1(pdv_scope *s, int r) {
+  if (r != 1) pdv_barrier(s);
+}
+
+static void be_in_step(pdv_scope *s, int r UNUSED) { require_in_step(s); }
+
+PROCESS_TEST(a_replica_that_fails_or_returns_ends_the_others_waits, "00112") {
+  REQUIRE(REQUIRE_ERROR(run_in(p, fail_on_replica_3), PDV_DATA_LOSS, "injected") == 3);
+  REQUIRE_OK(run_in(p, be_in_step));
+  REQUIRE_ERROR(run_in(p, return_on_replica_1), PDV_FAILED_PRECONDITION, "replica 1 returned");
+  REQUIRE_OK(run_in(p, be_in_step));
+}
+
+static void require_sum_of_ids(process *p, pdv_executor *executor) {
+  pdv_scope *s = pdv_scope_open(p->device);
+  pdv_scope_set_executor(s, executor);
+  REQUIRE_TENSOR(pdv_unpack(s, pdv_allreduce(s, pdv_replica_id(s), PDV_SUM), 0), "3");
+  REQUIRE_OK(pdv_scope_close(s));
+}
+
+static void fail_before_fanning_out(process *p, pdv_executor *executor, int how) {
+  pdv_scope *s = pdv_scope_open(p->device);
+  pdv_scope_set_executor(s, executor);
+  pdv_tensor *x = pdv_full(s, PDV_FLOAT32, 1, &(int64_t){2}, 1);
+  if (p->rank && how == 0) pdv_scope_fail(s, injected());
+  if (p->rank && how == 1) x = pdv_cast(s, x, PDV_BOOL);
+  if (p->rank && how == 2) x = pdv_reshape(s, x, 1, &(int64_t){3});
+  pdv_tensor *sum = pdv_allreduce(s, x, PDV_SUM);
+  REQUIRE_ERROR(pdv_tensor_wait(sum, NULL), how ? PDV_INVALID_ARGUMENT : PDV_DATA_LOSS);
+  pdv_error_release(pdv_scope_close(s));
+  if (executor) pdv_error_release(pdv_executor_wait(executor, NULL));
+  require_sum_of_ids(p, executor);
+}
+
+PROCESS_TEST(an_op_that_fails_in_one_process_takes_its_turn, "001") {
+  pdv_executor *executor = NULL;
+  REQUIRE_OK(pdv_executor_create(p->context, NULL, &executor));
+  for (int i = 0; i < 6; i++) fail_before_fanning_out(p, i % 2 ? executor : NULL, i / 2);
+  REQUIRE_OK(pdv_executor_close(executor));
+}
+
+PROCESS_TEST(a_run_puts_processes_back_in_step, "001") {
+  pdv_scope *s = pdv_scope_open(p->device);
+  if (p->rank == 0) pdv_barrier(s);
+  if (p->rank == 0)
+    REQUIRE_ERROR(pdv_scope_close(s), PDV_FAILED_PRECONDITION, "replica 2 returned");
+  else
+    REQUIRE_OK(pdv_scope_close(s));
+  REQUIRE_OK(run_in(p, be_in_step));
+  require_sum_of_ids(p, NULL);
+}
+
+PROCESS_TEST(a_process_that_closes_its_device_fails_the_others_calls, "01") {
+  if (p->rank) return;
+  for (int i = 0; i < 2; i++) {
+    pdv_scope *s = pdv_scope_open(p->device);
+    pdv_barrier(s);
+    REQUIRE_ERROR(pdv_scope_close(s), PDV_UNAVAILABLE, "process 1 has closed its device");
+  }
+}
+
+static void *cancel_soon(void *scope) {
+  nap(0.02);
+  pdv_scope_cancel(scope);
+  return NULL;
+}
+
+FLEET_TEST(a_cancelled_wait_fails_the_call_everywhere, "01") {
+  pdv_scope *inner = pdv_scope_nest(s);
+  pthread_t canceller;
+  if (r == 0 && pthread_create(&canceller, NULL, cancel_soon, inner)) abort();
+  if (r == 1) latch_wait(&reached[0], 1);
+  REQUIRE_ERROR(sum_zeros(inner, 1), PDV_CANCELLED);
+  latch_signal(&reached[0]);
+  if (r == 0) pthread_join(canceller, NULL);
+  pdv_error_release(pdv_scope_close(inner));
+  require_in_step(s);
+}
+
+static void leave_a_request_open(pdv_scope *s, int r) {
+  static float value[2];
+  pdv_request *request = NULL;
+  if (r == 1) latch_wait(&reached[0], 1);
+  if (r == 0)
+    REQUIRE_OK(pdv_start_buffers(s, "left", HOW(.kind = PDV_ALLREDUCE),
+                                 &(pdv_buffer){PDV_FLOAT32, 1, value, value, 0}, 1, &request));
+  else
+    REQUIRE_ERROR(call_by_name(s, "left", HOW(.kind = PDV_ALLREDUCE),
+                               &(pdv_buffer){PDV_FLOAT32, 1, value + 1, value + 1, 0}, 1),
+                  PDV_FAILED_PRECONDITION, "replica 0 returned");
+}
+
+PROCESS_TEST(a_request_that_is_left_open_is_given_up, "01") {
+  REQUIRE_OK(run_in(p, leave_a_request_open));
+  latch_signal(&reached[0]);
+}
+
+static void cut_frames(loopback_message *message, void *arg UNUSED) {
+  enum { HEAD = 5 };
+  if (!latch_has(&reached[0], 2) || message->to || message->bytes < 60) return;
+  int32_t size = (int32_t)(--message->bytes - HEAD);
+  memcpy(message->data, &size, sizeof size);
+}
+
+static void hear_a_short_vote(pdv_scope *s, int r) {
+  latch_signal(&reached[0]);
+  latch_wait(&reached[0], 2);
+  REQUIRE_ERROR(sum_zeros(s, 1000), PDV_DATA_LOSS, "from process 1 to process 0 is malformed");
+  (void)r;
+}
+
+TEST(a_malformed_vote_is_named) {
+  setup.job.tamper = cut_frames;
+  setup.close_error = "is malformed";
+  on_replicas("01", hear_a_short_vote);
+}
+
+PROCESS_TEST(a_device_that_cannot_be_made_in_one_process_is_made_in_none, "01") {
+  pdv_device *device = p->device;
+  int before = pdv_context_device_count(p->context);
+  REQUIRE_ERROR(pdv_cluster_parallel_create(p->cluster, p->context, p->rank ? "cpu:7" : "cpu:0",
+                                            NULL, &device),
+                PDV_NOT_FOUND, "cpu:7");
+  REQUIRE(!device);
+  pdv_parallel_options options = {.size = sizeof options, .name = p->rank ? "/bad name" : NULL};
+  REQUIRE_ERROR(pdv_cluster_parallel_create(p->cluster, p->context, "cpu:0", &options, &device),
+                PDV_INVALID_ARGUMENT);
+  REQUIRE(pdv_context_device_count(p->context) == before);
+  REQUIRE_ERROR(pdv_parallel_create(p->context, "PARALLEL:0,cpu:0", NULL, &device),
+                PDV_INVALID_ARGUMENT, "spans processes");
+  REQUIRE_OK(run_in(p, be_in_step));
+}

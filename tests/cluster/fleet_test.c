@@ -1,0 +1,169 @@
+/* Numbers, groups, named calls, joins and messages across processes. */
+#include "cluster/fleets.h"
+
+FLEET_TEST(two_and_two_replicas_are_one_group, "0011") {
+  REQUIRE_TENSOR(pdv_allreduce(s, number(s, r + 1), PDV_SUM), "10");
+}
+
+FLEET_TEST(replicas_have_numbers_in_all_and_in_their_process, "01112") {
+  static const char *const locals[] = {"0", "0", "1", "2", "0"};
+  REQUIRE(pdv_scope_replica_count(s) == 5);
+  REQUIRE(pdv_scope_local_replica(s) == locals[r][0] - '0');
+  REQUIRE(pdv_scope_local_replica_count(s) == (r % 4 ? 3 : 1));
+  REQUIRE_TENSOR(pdv_local_replica_id(s), locals[r]);
+  REQUIRE_TENSOR(pdv_local_replica_count(s), r % 4 ? "3" : "1");
+  REQUIRE_TENSOR(pdv_shard(s, pdv_arange(s, PDV_INT32, 0, 5, 1)),
+                 PICK(r, "[0]", "[1]", "[2]", "[3]", "[4]"));
+  pdv_device *device = process_of(r)->device;
+  REQUIRE(pdv_cluster_replica_count(device) == 5);
+  REQUIRE(pdv_cluster_first_replica(device) == r - pdv_scope_local_replica(s));
+}
+
+static void divide_devices(process *p) {
+  pdv_device *device = NULL;
+  REQUIRE_OK(pdv_cluster_parallel_create(p->cluster, p->context, "auto", NULL, &device));
+  REQUIRE(pdv_cluster_replica_count(device) == 6);
+  int count = pdv_device_component_count(device);
+  REQUIRE(count == (p->rank == 2 ? 3 : 2 - p->rank));
+  REQUIRE(pdv_device_component(device, 0) == pdv_context_device(p->context, p->rank == 1 ? 2 : 0));
+}
+
+TEST(processes_on_one_host_divide_its_devices) {
+  setup.job.processes_a_host = 2;
+  in_processes("000111222", divide_devices);
+}
+
+static int groups[3][3];
+
+static void sum_in_groups(pdv_scope *s, int r) {
+  const int *own = groups[process_of(r)->rank];
+  pdv_scope_set_group(s, own[0]);
+  REQUIRE_TENSOR(pdv_allreduce(s, number(s, r), PDV_SUM), r % 2 ? "9" : "6");
+  pdv_scope_set_group(s, own[1]);
+  REQUIRE_TENSOR(pdv_allreduce(s, number(s, r), PDV_SUM), PICK(r / 2, "1", "5", "9"));
+  if (r != 1 && r != 4) return;
+  pdv_scope_set_group(s, own[2]);
+  REQUIRE_TENSOR(pdv_allgather(s, pdv_arange(s, PDV_INT32, r, r + 1, 1)), "[1, 4]");
+}
+
+PROCESS_TEST(groups_are_known_by_their_members_whatever_their_ids, "001122") {
+  int *own = groups[p->rank];
+  for (int i = 0; i < 3; i++) {
+    int which = (i + p->rank) % 3;
+    REQUIRE_OK(which < 2 ? pdv_group_create_level(p->device, which, &own[which])
+                         : pdv_group_create(p->device, (int[]){1, 4}, 2, &own[which]));
+  }
+  REQUIRE_OK(run_in(p, sum_in_groups));
+}
+
+FLEET_TEST(a_group_may_be_made_again_at_different_times, "012") {
+  for (int i = 0; r < 2 && i < 20; i++) {
+    int group = 0;
+    REQUIRE_OK(pdv_group_create(process_of(r)->device, (int[]){0, 1}, 2, &group));
+    pdv_scope_set_group(s, group);
+    require_in_step(s);
+    if (r == 0 && i % 3 == 0) nap(1e-3);
+    REQUIRE_OK(pdv_group_remove(process_of(r)->device, group));
+  }
+}
+
+static void count_done(void *count, pdv_error *error) {
+  REQUIRE(!error);
+  latch_signal(count);
+}
+
+FLEET_TEST(named_calls_meet_in_any_order, "00112") {
+  enum { CALLS = 40, LONGEST = 3000 };
+  int32_t(*values)[LONGEST] = malloc(CALLS * sizeof *values);
+  if (!values) abort();
+  pdv_request *requests[CALLS];
+  for (int i = 0; i < CALLS; i++) {
+    int call = (i * (r % 2 ? 7 : 3) + r) % CALLS;
+    int length = call % 2 ? 3 : call * 70;
+    char name[16];
+    snprintf(name, sizeof name, "call %d", call);
+    for (int j = 0; j < length; j++) values[call][j] = r * call + j;
+    REQUIRE_OK(pdv_start_buffers(s, name, HOW(.kind = PDV_ALLREDUCE),
+                                 &(pdv_buffer){PDV_INT32, length, values[call], values[call], 0}, 1,
+                                 &requests[call]));
+    REQUIRE_OK(pdv_request_on_done(requests[call], count_done, &reached[r]));
+  }
+  /* Nobody waits in the library, so the cluster's own thread must see them through. */
+  latch_wait(&reached[r], CALLS);
+  for (int call = 0; call < CALLS; call++) {
+    REQUIRE_OK(pdv_request_finish(requests[call], NULL));
+    for (int j = 0; j < (call % 2 ? 3 : call * 70); j++)
+      REQUIRE(values[call][j] == 10 * call + 5 * j);
+  }
+  free(values);
+}
+
+FLEET_TEST(replicas_that_run_out_of_work_join, "00112") {
+  static const int steps[] = {1, 4, 0, 2, 3};
+  static const char *const sums[] = {"4", "3", "2", "1"};
+  for (int round = 0; round < 20; round++) {
+    pdv_scope *inner = pdv_scope_nest(s);
+    for (int step = 0; step < steps[(r + round) % 5]; step++) {
+      pdv_tensor *ones = pdv_full(inner, PDV_INT32, 1, &(int64_t){step % 2 ? 100 : 1}, 1);
+      REQUIRE_TENSOR(pdv_max(inner, pdv_allreduce(inner, ones, PDV_SUM), 0, NULL, false),
+                     sums[step]);
+    }
+    REQUIRE_TENSOR(pdv_join(inner), PICK(round % 5, "1", "0", "4", "3", "2"));
+    REQUIRE_OK(pdv_scope_close(inner));
+  }
+}
+
+FLEET_TEST(messages_go_round_a_ring_in_order, "0112") {
+  for (int i = 0; i < 3; i++) pdv_send(s, number(s, 10 * i + r), (r + 1) % 4, "ring");
+  pdv_send(s, pdv_full(s, PDV_INT32, 2, (int64_t[]){300, 300}, r), (r + 1) % 4, "large");
+  pdv_send(s, number(s, 0), (r + 1) % 4, "never received");
+  int from = (r + 3) % 4;
+  REQUIRE_TENSOR(pdv_max(s, pdv_recv(s, PDV_INT32, from, "large"), 0, NULL, false),
+                 PICK(from, "0", "1", "2", "3"));
+  for (int i = 0; i < 3; i++) {
+    char wanted[8];
+    snprintf(wanted, sizeof wanted, "%d", 10 * i + from);
+    REQUIRE_TENSOR(pdv_recv(s, PDV_FLOAT32, from, "ring"), wanted);
+  }
+}
+
+FLEET_TEST(a_receiver_hears_of_a_sender_that_failed_or_returned, "01") {
+  if (r == 0) {
+    REQUIRE_FAILS(s, (pdv_scope_fail(s, injected()), pdv_send(s, number(s, 1), 1, "x")),
+                  PDV_DATA_LOSS);
+    return;
+  }
+  REQUIRE_FAILS(s, pdv_recv(s, PDV_FLOAT32, 0, "x"), PDV_DATA_LOSS, "injected");
+  REQUIRE_FAILS(s, pdv_recv(s, PDV_FLOAT32, 0, "x"), PDV_FAILED_PRECONDITION, "replica 0 returned");
+}
+
+static void pass_on(pdv_scope *s, const char *op, pdv_tensor **x) {
+  pdv_attr attrs[] = {{.name = "peer", .type = PDV_ATTR_INT, .i = *x ? 1 : -1},
+                      {.name = "relative", .type = PDV_ATTR_BOOL, .i = 1},
+                      {.name = "dtype", .type = PDV_ATTR_DTYPE, .i = PDV_INT64}};
+  *x = *x ? pdv_apply(s, op, x, 1, attrs, 2) : pdv_apply(s, op, NULL, 0, attrs, 3);
+}
+
+PROCESS_TEST(a_message_that_one_scope_left_does_not_reach_the_next, "01") {
+  for (int i = 0; i < 2; i++) {
+    pdv_scope *s = pdv_scope_open(p->device);
+    pdv_tensor *x = i ? pdv_replica_id(s) : pdv_replica_count(s);
+    pass_on(s, "send", &x);
+    x = NULL;
+    if (i) pass_on(s, "recv", &x);
+    if (i) REQUIRE_TENSOR(pdv_unpack(s, x, 0), p->rank ? "0" : "1");
+    REQUIRE_OK(pdv_scope_close(s));
+  }
+}
+
+PROCESS_TEST(nested_and_wrapped_devices_span_processes_too, "000111") {
+  pdv_device *device = NULL;
+  REQUIRE_OK(pdv_parallel_create(p->context, "cpu:1-2", NULL, &device));
+  REQUIRE_OK(pdv_cluster_parallel_create(
+      p->cluster, p->context, p->rank ? "PARALLEL:1,cpu:0" : "cpu:0,PARALLEL:1", NULL, &device));
+  REQUIRE_OK(pdv_fault_device_create(device, &device));
+  pdv_scope *s = pdv_scope_open(device);
+  pdv_tensor *ids = pdv_allgather(s, pdv_reshape(s, pdv_replica_id(s), 1, &(int64_t){1}));
+  REQUIRE_TENSOR(pdv_unpack(s, pdv_unpack(s, ids, 0), p->rank), "[0, 1, 2, 3, 4, 5]");
+  REQUIRE_OK(pdv_scope_close(s));
+}
