@@ -304,11 +304,11 @@ def test_importing_needs_no_other_package_and_starts_no_thread(run_script):
 
 
 def test_a_system_library_that_cannot_be_loaded_is_named_with_its_package(tmp_path):
-    (library,) = set(re.findall(r"libhwloc\.so\.\d+", Path("/proc/self/maps").read_text()))
+    (library,) = set(re.findall(r"libblis\.so\.\d+", Path("/proc/self/maps").read_text()))
     (tmp_path / library).touch()
     command = ["env", f"LD_LIBRARY_PATH={tmp_path}", sys.executable, "-c", "import pardev"]
     errors = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
-    assert re.search(rf"ImportError: .*{library}.*\n.*apt-get install .*libhwloc-dev", errors)
+    assert re.search(rf"ImportError: .*{library}.*\n.*apt-get install .*libblis-serial-dev", errors)
 
 
 def test_a_context_that_is_dropped_ends_its_threads():
