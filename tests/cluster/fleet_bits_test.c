@@ -64,11 +64,11 @@ static void sum_twenty_twice(pdv_scope *s, int r) {
                           {PDV_UINT8, 20, values[1], values[1], 0}};
   REQUIRE_OK(pdv_collect_buffers(s, HOW(.kind = PDV_BROADCAST, .root = 1), buffers, 2));
   float halves[2][20];
-  for (int i = 0; i < 20; i++) halves[0][i] = halves[1][i] = values[1][i] / 2.0F;
+  for (int i = 0; i < 20; i++) halves[0][i] = halves[1][i] = (float)values[1][i] / 2;
   buffers[0] = (pdv_buffer){PDV_FLOAT32, 20, halves[0], halves[0], 0};
   buffers[1] = (pdv_buffer){PDV_FLOAT32, 20, halves[1], halves[1], 0};
   REQUIRE_OK(pdv_collect_buffers(s, HOW(.kind = PDV_ALLREDUCE), buffers, 2));
-  for (int i = 0; i < 20; i++) REQUIRE(halves[0][i] == 2 * i && halves[1][i] == 2 * i);
+  for (int i = 0; i < 20; i++) REQUIRE(halves[0][i] == (float)(2 * i) && halves[1][i] == halves[0][i]);
 }
 
 TEST(no_message_of_data_passes_the_chunk_limit) {
