@@ -17,6 +17,7 @@
 #include "support/fingerprint.h"
 #include "support/flags.h"
 #include "support/interrupt.h"
+#include "support/job.h"
 #include "support/mlp.h"
 #include "support/mlp_checkpoint.h"
 #include "support/progress.h"
@@ -44,6 +45,7 @@ typedef struct options {
   int64_t seed;
   int mode;
   bool remote;
+  bool cluster;
   bool json;
 } options;
 
@@ -142,7 +144,7 @@ static void train(trainer *t, dataset *set, const options *o) {
   if (at->epochs && steps > decay_steps) steps = decay_steps;
 
   progress bar = progress_start(steps, epoch_steps);
-  for (int64_t done = at->step; done < steps && !interrupt_is_pending(); done = at->step) {
+  for (int64_t done = at->step; done < steps && !interrupt_stops_at(done); done = at->step) {
     if (done % epoch_steps == 0 || done == t->first_step)
       dataset_shuffle(set, (uint64_t)at->seed, done / epoch_steps);
     pdv_scope *host = pdv_scope_open(t->host);
@@ -156,7 +158,8 @@ static void train(trainer *t, dataset *set, const options *o) {
     run_step(t, o->mode);
     if (done - t->first_step >= WARM_UP_STEPS) add_costs_since(t->parallel, before, &t->warm_costs);
     check(pdv_scope_close(host));
-    if (progress_is_due(&bar, at->step)) progress_show(&bar, at->step, last_loss(t));
+    if (job_is_leader() && progress_is_due(&bar, at->step))
+      progress_show(&bar, at->step, last_loss(t));
   }
 }
 
@@ -193,12 +196,15 @@ static double accuracy_on(const trainer *t, const dataset *set) {
 }
 
 static void report(const trainer *t, const dataset *test_set, double seconds, bool json) {
-  int replicas = pdv_device_replica_count(t->parallel);
+  int replicas = pdv_cluster_replica_count(t->parallel);
   double loss = last_loss(t);
   double accuracy = accuracy_on(t, test_set);
   int64_t steps_made = t->at.step - t->first_step;
   double step_us = steps_made > 0 ? seconds * 1e6 / (double)steps_made : 0;
   fingerprint weights = fingerprint_of(t->parallel, t->model.parameters, MLP_PARAMETERS);
+  int64_t allocations = job_most(t->warm_costs.allocations);
+  int64_t host_waits = job_most(t->warm_costs.host_waits);
+  if (!job_is_leader()) return;
 
   if (json) {
     char loss_text[32] = "null"; /* JSON has no NaN */
@@ -207,8 +213,7 @@ static void report(const trainer *t, const dataset *test_set, double seconds, bo
            "\"step_us\": %.1f, \"weights_hash\": \"%016" PRIx64 "\", \"replicas_identical\": %s, "
            "\"warm_allocations\": %" PRId64 ", \"warm_host_waits\": %" PRId64 "}\n",
            replicas, t->at.step, loss_text, accuracy, step_us, weights.hash,
-           weights.replicas_identical ? "true" : "false", t->warm_costs.allocations,
-           t->warm_costs.host_waits);
+           weights.replicas_identical ? "true" : "false", allocations, host_waits);
   } else {
     printf("replicas       %d, %s\n", replicas,
            weights.replicas_identical ? "with identical weights" : "whose weights DIFFER");
@@ -242,6 +247,7 @@ static options parse_options(int argc, char **argv) {
       cpus_flag(&o.cpus),
       plugin_flag(&o.plugins),
       remote_flag(&o.remote),
+      cluster_flag(&o.cluster),
       {"--mode", "eager|async|run|function", "how a step is run (default function)",
        .choice = &o.mode},
       {"--epochs", "N", "passes over the data (default 12)", .number = &o.epochs, .min = 1,
@@ -260,15 +266,35 @@ static options parse_options(int argc, char **argv) {
       {0},
   };
   flags_parse_all(argc, argv, "train_mlp [FLAG...]", flags);
+  if (o.remote && o.cluster) errx(EXIT_USAGE, "give --remote or --cluster, not both");
   return o;
+}
+
+static void require_same(const char *what, int64_t value) {
+  if (!job_agrees_on(value)) errx(EXIT_USAGE, "the processes differ in %s", what);
+}
+
+/* Processes may have different devices, but must make the same calls. */
+static void join_job(options *o) {
+  job_join();
+  require_same("--mode", o->mode);
+  require_same("--epochs", o->epochs);
+  require_same("--steps", o->steps);
+  require_same("--batch", o->batch);
+  require_same("--seed", o->seed);
+  require_same("--trace", o->trace != NULL);
+  require_same("--save", o->save != NULL);
+  require_same("--resume", o->resume != NULL);
+  if (!o->devices) o->devices = job_default_devices(o->cpus);
 }
 
 int main(int argc, char **argv) {
   options o = parse_options(argc, argv);
   if (o.remote) become_client_or_serve(o.cpus, &o.plugins);
   if (o.remote && !o.devices) o.devices = "/job:worker/cpu:*";
-  if (o.trace) check(pdv_file_check_writable(o.trace));
-  if (o.save) check(pdv_file_check_writable(o.save));
+  if (o.cluster) join_job(&o);
+  if (o.trace && job_is_leader()) check(pdv_file_check_writable(o.trace));
+  if (o.save && job_is_leader()) check(pdv_file_check_writable(o.save));
   trainer t = {0};
 
   /* The context owns the devices and their threads. The parallel device stands for several. */
@@ -277,7 +303,7 @@ int main(int argc, char **argv) {
   connect_workers(context);
   const char *devices = o.devices ? o.devices : two_or_more_cpus(context, "CPU:*");
   check(pdv_context_find_device(context, "CPU:0", &t.host));
-  check(pdv_parallel_create(context, devices, NULL, &t.parallel));
+  check(job_parallel_create(context, devices, &t.parallel));
   if (o.mode == MODE_ASYNC) check(pdv_executor_create(context, NULL, &t.executor));
 
   /* A scope owns what is made in it; this one holds what lasts for the whole run. The data stays
@@ -285,6 +311,8 @@ int main(int argc, char **argv) {
   pdv_scope *s = pdv_scope_open(t.host);
   dataset train_set = dataset_load(s, o.data, "train");
   dataset test_set = dataset_load(s, o.data, "t10k");
+  require_same("the size of the training set", train_set.all.count);
+  require_same("the size of the test set", test_set.all.count);
   pdv_scope_set_device(s, t.parallel);
   t.at = (position){.seed = o.seed == NOT_GIVEN ? 0 : o.seed,
                     .batch = o.batch == NOT_GIVEN ? DEFAULT_BATCH : o.batch,
@@ -305,10 +333,10 @@ int main(int argc, char **argv) {
   pdv_trace_stop(trace);
   double seconds = clock_seconds() - start;
   if (o.save) mlp_save(s, o.save, &t.model, t.loss, t.at);
-  if (interrupt_is_pending())
+  if (interrupt_is_pending() && job_is_leader())
     warnx("interrupted; step %" PRId64 " is saved in %s", t.at.step, o.save);
   report(&t, &test_set, seconds, o.json);
-  if (trace) report_trace(trace, o.trace);
+  if (trace && job_is_leader()) report_trace(trace, o.trace);
 
   pdv_trace_free(trace);
   dataset_free(&test_set);
@@ -317,6 +345,7 @@ int main(int argc, char **argv) {
   if (t.executor) check(pdv_executor_close(t.executor));
   check(pdv_context_close(context));
   dismiss_workers();
+  job_leave();
   interrupt_obey();
   return EXIT_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "job.h"
 
 #define FNV_OFFSET 0xCBF29CE484222325U
 #define FNV_PRIME 0x100000001B3U
@@ -38,5 +39,7 @@ static void add_tensor(fingerprint *print, pdv_device *parallel, pdv_tensor *ten
 fingerprint fingerprint_of(pdv_device *parallel, pdv_tensor *const *tensors, int count) {
   fingerprint print = {.hash = FNV_OFFSET, .replicas_identical = true};
   for (int i = 0; i < count; i++) add_tensor(&print, parallel, tensors[i]);
+  if (!job_agrees_on((int64_t)print.hash)) print.replicas_identical = false;
+  print.replicas_identical = !job_most(!print.replicas_identical);
   return print;
 }

@@ -5,6 +5,7 @@
 #include "json_output.h"
 #include "support/check.h"
 #include "support/devices.h"
+#include "support/job.h"
 #include "support/workers.h"
 #include "workload.h"
 
@@ -39,6 +40,13 @@ static const struct workload {
     {"remote-copy-", remote_copy},
 };
 
+/* With --cluster. Every process runs these, and the bench's parallel device spans them all. */
+static const struct workload cluster_workloads[] = {
+    {"train-step", train_step},
+};
+
+static const char *const default_cluster_names[] = {"train-step"};
+
 static const char *const default_names[] = {
     "op-single",
     "op-fanout-sync",
@@ -66,7 +74,8 @@ static const char usage[] =
     "checked-train-step, explore, plan-NODES, and with -BYTES after them: allreduce,\n"
     "reducescatter, allgather, broadcast, alltoall, named-allreduce, send-recv,\n"
     "separate-allreduce, grouped-allreduce, tensor-copy, tensor-add, tensor-sum, tensor-allreduce\n"
-    "With --remote also: remote-op-sync, remote-op-async, remote-copy-BYTES";
+    "With --remote also: remote-op-sync, remote-op-async, remote-copy-BYTES\n"
+    "With --cluster only: train-step";
 
 typedef struct options {
   const char *devices;
@@ -74,14 +83,16 @@ typedef struct options {
   int64_t cpus;
   flag_values plugins;
   bool remote;
+  bool cluster;
   bool quick;
   bool traced;
   bool json;
 } options;
 
-static workload_fn *find_workload(const char *name, int64_t *out_bytes) {
-  for (int i = 0; i < COUNT_OF(workloads); i++) {
-    const struct workload *w = &workloads[i];
+static workload_fn *find_workload(const char *name, const options *o, int64_t *out_bytes) {
+  int count = o->cluster ? COUNT_OF(cluster_workloads) : COUNT_OF(workloads);
+  for (int i = 0; i < count; i++) {
+    const struct workload *w = o->cluster ? &cluster_workloads[i] : &workloads[i];
     size_t length = strlen(w->name);
     if (w->name[length - 1] != '-') {
       if (strcmp(name, w->name) == 0) return w->measure;
@@ -93,7 +104,7 @@ static workload_fn *find_workload(const char *name, int64_t *out_bytes) {
       return w->measure;
     }
   }
-  errx(EXIT_USAGE, "unknown workload '%s'; try --help", name);
+  errx(EXIT_USAGE, "unknown workload '%s'%s; try --help", name, o->cluster ? " for --cluster" : "");
 }
 
 static bool has_simulated_component(const pdv_device *parallel) {
@@ -108,13 +119,15 @@ static void print_row(const char *name, double us, const bench *b, bool is_simul
   double gb_per_s = b->bytes_moved / us / 1e3;
   if (o->json) {
     print_json(json_pack(
-        "{ss ss sf ss* so* so* so*}", "peer", "pardev", "workload", name, "us", us, "data",
+        "{ss ss sf ss* so* so* so* so*}", "peer", "pardev", "workload", name, "us", us, "data",
         b->data_used, "gb_per_s", gb_per_s > 0 ? json_real(gb_per_s) : NULL, "simulated",
-        is_simulated ? json_true() : NULL, "traced", o->traced ? json_true() : NULL));
+        is_simulated ? json_true() : NULL, "traced", o->traced ? json_true() : NULL, "processes",
+        o->cluster ? json_integer(job_size()) : NULL));
   } else {
     printf("%-26s %12.3f us", name, us);
     if (gb_per_s > 0) printf("  %.4g GB/s", gb_per_s);
     if (b->data_used) printf("  on %s data", b->data_used);
+    if (o->cluster) printf("  in %d process%s", job_size(), job_size() > 1 ? "es" : "");
     if (is_simulated) printf("  (simulated)");
     if (o->traced) printf("  (traced)");
     putchar('\n');
@@ -137,14 +150,14 @@ static void run_workload(const char *name, const options *o) {
   load_plugins(b.context, &o->plugins);
   connect_workers(b.context);
   const char *devices = o->devices ? o->devices : two_or_more_cpus(b.context, "CPU:0,CPU:1");
-  check(pdv_parallel_create(b.context, devices, NULL, &b.parallel));
+  check(job_parallel_create(b.context, devices, &b.parallel));
   b.scope = pdv_scope_open(b.parallel);
-  workload_fn *measure = find_workload(name, &b.bytes);
+  workload_fn *measure = find_workload(name, o, &b.bytes);
   double us = o->traced ? measure_traced(measure, &b) : measure(&b);
-  bool is_simulated = has_simulated_component(b.parallel);
+  bool is_simulated = job_most(has_simulated_component(b.parallel));
   check(pdv_scope_close(b.scope));
   check(pdv_context_close(b.context));
-  print_row(name, us, &b, is_simulated, o);
+  if (job_is_leader()) print_row(name, us, &b, is_simulated, o);
 }
 
 int bench_command(int argc, char **argv) {
@@ -154,6 +167,7 @@ int bench_command(int argc, char **argv) {
       cpus_flag(&o.cpus),
       plugin_flag(&o.plugins),
       remote_flag(&o.remote),
+      cluster_flag(&o.cluster),
       {"--data", "DIR", "train-step's IDX files (default: Debian's, or made up)", .text = &o.data},
       {"--quick", NULL, "check that the workloads run; the times are rough", .on = &o.quick},
       {"--traced", NULL, "time each workload with a trace open", .on = &o.traced},
@@ -161,13 +175,19 @@ int bench_command(int argc, char **argv) {
       {0},
   };
   int count = flags_parse(argc, argv, usage, flags);
-  const char *const *names = count > 0 ? (const char *const *)argv : default_names;
-  if (count == 0) count = COUNT_OF(default_names);
+  if (o.remote && o.cluster) errx(EXIT_USAGE, "give --remote or --cluster, not both");
+  const char *const *names = (const char *const *)argv;
+  if (count == 0) {
+    names = o.cluster ? default_cluster_names : default_names;
+    count = o.cluster ? COUNT_OF(default_cluster_names) : COUNT_OF(default_names);
+  }
   if (o.quick) shorten_rounds();
 
   int64_t bytes = 0;
-  for (int i = 0; i < count; i++) find_workload(names[i], &bytes); /* refuse a typo at once */
+  for (int i = 0; i < count; i++) find_workload(names[i], &o, &bytes); /* refuse a typo at once */
   if (o.remote) become_client_or_serve(o.cpus, &o.plugins);
+  if (o.cluster) job_join();
+  if (o.cluster && !o.devices) o.devices = job_default_devices(o.cpus);
   for (int i = 0; i < count; i++) run_workload(names[i], &o);
   return EXIT_SUCCESS;
 }

@@ -54,7 +54,8 @@ void case_free(test_case *test);
 /* The part of case_read that fills `attrs`, once `def` is set. */
 pdv_error *case_read_attrs(test_case *test, json_t *attrs);
 
-/* NULL if the case passes on `parallel`, which has its replicas; otherwise why it does not. */
+/* NULL if the case passes on `parallel`, which has its replicas; otherwise why it does not. Every
+ * process of the job runs it, and gets the same answer. */
 pdv_error *case_run(const test_case *test, pdv_device *parallel);
 
 #endif

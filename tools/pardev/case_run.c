@@ -3,6 +3,7 @@
 
 #include "compare.h"
 #include "support/check.h"
+#include "support/job.h"
 
 static pdv_error *compare_part(const test_case *test, int output, int replica, pdv_tensor *part) {
   char label[64];
@@ -14,8 +15,10 @@ static pdv_error *compare_part(const test_case *test, int output, int replica, p
 static pdv_error *compare_output(pdv_scope *s, const test_case *test, int output,
                                  pdv_tensor *actual) {
   pdv_error *error = NULL;
-  for (int replica = 0; replica < test->replicas && !error; replica++)
-    error = compare_part(test, output, replica, pdv_unpack(s, actual, replica));
+  pdv_device *parallel = pdv_scope_device(s);
+  int first = pdv_cluster_first_replica(parallel);
+  for (int i = 0; i < pdv_device_component_count(parallel) && !error; i++)
+    error = compare_part(test, output, first + i, pdv_unpack(s, actual, i));
   return error;
 }
 
@@ -54,10 +57,10 @@ static pdv_error *compare_outputs(pdv_scope *s, const test_case *test, pdv_tenso
 static pdv_tensor *make_input(pdv_scope *s, pdv_device *parallel, const case_value *value) {
   pdv_tensor *parts[PDV_MAX_REPLICAS];
   int replicas = pdv_device_component_count(parallel);
-  for (int replica = 0; replica < replicas; replica++) {
-    const case_tensor *part = case_part(value, replica);
-    pdv_scope_set_device(s, pdv_device_component(parallel, replica));
-    parts[replica] = pdv_constant(s, part->dtype, part->rank, part->dims, part->data);
+  for (int i = 0; i < replicas; i++) {
+    const case_tensor *part = case_part(value, pdv_cluster_first_replica(parallel) + i);
+    pdv_scope_set_device(s, pdv_device_component(parallel, i));
+    parts[i] = pdv_constant(s, part->dtype, part->rank, part->dims, part->data);
   }
   pdv_scope_set_device(s, parallel);
   return pdv_pack(s, parts, replicas);
@@ -74,7 +77,8 @@ static pdv_error *run_op(pdv_scope *s, const test_case *test, pdv_tensor *const 
   pdv_tensor **outputs = allocate_or_exit(count, sizeof(pdv_tensor *));
   pdv_error *outcome = pdv_execute(s, test->op, inputs, test->inputs.count, test->attrs,
                                    test->attr_count, outputs, count);
-  outcome = with_queued_errors(s, outcome);
+  /* An op has failed if it has on any replica, but only a collective tells the other processes. */
+  outcome = job_first_error(with_queued_errors(s, outcome));
   pdv_error *verdict = compare_errors(outcome, test->error);
   if (!verdict && !outcome) verdict = compare_outputs(s, test, inputs, outputs, count);
 
@@ -92,7 +96,8 @@ static pdv_error *run_packed(const test_case *test, pdv_device *parallel) {
     if (needs_variable(test, i)) inputs[i] = pdv_variable(s, inputs[i]);
   }
   /* Trouble with the inputs is not the op's error, and so never the one that a case expects. */
-  pdv_error *verdict = pdv_scope_error(s) ? NULL : run_op(s, test, inputs);
+  pdv_error *verdict = job_first_error(pdv_error_retain(pdv_scope_error(s)));
+  if (!verdict) verdict = run_op(s, test, inputs);
   free(inputs);
   pdv_scope_fail(s, verdict);
   return pdv_scope_close(s);
@@ -149,5 +154,6 @@ static bool can_pack(const case_values *inputs) {
 }
 
 pdv_error *case_run(const test_case *test, pdv_device *parallel) {
-  return can_pack(&test->inputs) ? run_packed(test, parallel) : run_apart(test, parallel);
+  return job_first_error(can_pack(&test->inputs) ? run_packed(test, parallel)
+                                                 : run_apart(test, parallel));
 }

@@ -4,6 +4,7 @@
 #include "commands.h"
 #include "support/check.h"
 #include "support/flags.h"
+#include "support/job.h"
 #include "support/workers.h"
 
 static const struct command {
@@ -52,5 +53,6 @@ int main(int argc, char **argv) {
   int status = dispatch(argc - 1, argv + 1);
   check_output();
   dismiss_workers();
+  job_leave();
   return status;
 }

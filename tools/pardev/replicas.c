@@ -2,14 +2,19 @@
 
 #include "support/check.h"
 
-pdv_error *parallel_over(pdv_context *context, pdv_device *const *devices, int count,
-                         int components, pdv_device **out_parallel) {
+char *devices_in_turn(pdv_device *const *devices, int count, int first, int components) {
   char *spec = NULL;
   size_t length = 0;
   FILE *out = open_memstream(&spec, &length);
   for (int i = 0; out && i < components; i++)
-    fprintf(out, "%s%s", i > 0 ? "," : "", pdv_device_name(devices[i % count]));
+    fprintf(out, "%s%s", i > 0 ? "," : "", pdv_device_name(devices[(first + i) % count]));
   if (!out || fclose(out) != 0) err(EXIT_FAILURE, "cannot list the replicas");
+  return spec;
+}
+
+pdv_error *parallel_over(pdv_context *context, pdv_device *const *devices, int count,
+                         int components, pdv_device **out_parallel) {
+  char *spec = devices_in_turn(devices, count, 0, components);
   pdv_error *error = pdv_parallel_create(context, spec, NULL, out_parallel);
   free(spec);
   return error;

@@ -9,6 +9,9 @@ typedef struct device_list {
   pdv_device *devices[PDV_MAX_REPLICAS];
 } device_list;
 
+/* The spec of `components` that take the `count` devices in turn, from turn `first`. Free it. */
+char *devices_in_turn(pdv_device *const *devices, int count, int first, int components);
+
 /* A parallel device whose `components` take the `count` devices in turn. */
 pdv_error *parallel_over(pdv_context *context, pdv_device *const *devices, int count,
                          int components, pdv_device **out_parallel);

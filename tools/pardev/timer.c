@@ -2,6 +2,7 @@
 
 #include "support/check.h"
 #include "support/clock.h"
+#include "support/job.h"
 #include "workload.h"
 
 enum { ROUNDS = 7, MIN_ITERATIONS = 4 };
@@ -34,10 +35,11 @@ static int compare_doubles(const void *a, const void *b) {
 }
 
 double median_us(loop_fn *loop, void *arg) {
-  /* The warm-up also sizes the rounds. A cold start would make them too short, so it goes first. */
+  /* The warm-up also sizes the rounds. A cold start would make them too short, so it goes first.
+   * The processes of a job must choose one size. */
   loop(arg, 1);
   int64_t iterations = MIN_ITERATIONS;
-  while (time_round(loop, arg, iterations) < min_round_seconds) iterations *= 2;
+  while (job_most(time_round(loop, arg, iterations) < min_round_seconds)) iterations *= 2;
 
   double seconds[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) seconds[round] = time_round(loop, arg, iterations);
