@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "cluster/state.h"
+#include "remote/fuzz.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (warnx("not so: %s", #condition), abort()))
 
@@ -60,6 +61,7 @@ static const struct audience {
   void (*stop)(void *started);
 } audiences[] = {
     {start_fields, NULL},
+    {start_worker, stop_worker},
 };
 
 /* The channel. Its peers echo what they hear on the cluster's own topic, and transfers bring zeros.
