@@ -71,6 +71,70 @@ TEST_IN_BOTH_MODES(collectives_give_the_same_on_any_layout) {
   }
 }
 
+static atomic_size_t bytes_at_client, bytes_between_workers;
+
+static void count_traffic(loopback_message *message, void *arg UNUSED) {
+  *(message->from && message->to ? &bytes_between_workers : &bytes_at_client) += message->bytes;
+}
+
+TEST_IN_BOTH_MODES(a_collectives_data_goes_from_worker_to_worker) {
+  enum { BYTES = 1 << 18 };
+  workers.job.tamper = count_traffic;
+  pdv_scope *s = open_two_tasks();
+  DEFINE("total", pdv_allreduce(r, x, PDV_SUM));
+  pdv_tensor *ones = pdv_full(s, PDV_FLOAT32, 1, (int64_t[]){BYTES / sizeof(float)}, 1);
+  bytes_at_client = bytes_between_workers = 0;
+  pdv_tensor *fours = call(s, "total", LIST(pdv_allreduce(s, ones, PDV_SUM)));
+  EXPECT_TENSOR(pdv_sum_all(s, fours), "{262144|262144}");
+  assert_true(bytes_between_workers >= 4 * BYTES);
+  assert_true(bytes_at_client < BYTES / 8);
+}
+
+static pdv_error *sum_in_rounds(void *parallel) {
+  pdv_scope *s = pdv_scope_open(parallel);
+  for (int round = 0; round < 20; round++) {
+    pdv_tensor *sum = call(s, "total", LIST(pdv_scalar(s, PDV_FLOAT32, round)));
+    if (!pdv_scope_error(s) && value_of(pdv_allreduce(s, sum, PDV_SUM)) != 9 * round)
+      pdv_scope_fail(s, pdv_error_new(PDV_INTERNAL, "round %d is wrong", round));
+  }
+  return pdv_scope_close(s);
+}
+
+TEST(devices_over_the_same_workers_run_at_once_while_views_change) {
+  open_workers(2);
+  DEFINE("total", pdv_allreduce(r, x, PDV_SUM));
+  pdv_device *shared = parallel_over(layouts[0]);
+  int threads[] = {start_thread(sum_in_rounds, shared), start_thread(sum_in_rounds, shared),
+                   start_thread(sum_in_rounds, parallel_over(layouts[1]))};
+  for (int view = 0; view < 10; view++) EXPECT_OK(pdv_remote_update(rig.context, (int[]){0, 1}, 2));
+  for (int i = 0; i < COUNT_OF(threads); i++) EXPECT_OK(join_thread(threads[i]));
+}
+
+TEST(a_removed_device_ends_its_threads_on_the_workers) {
+  open_workers(2);
+  int before = extra_threads();
+  pdv_device *parallel = parallel_over(TWO_TASKS);
+  pdv_scope *s = pdv_scope_open(parallel);
+  EXPECT_TENSOR(pdv_allreduce(s, floats(s, "1"), PDV_SUM), "{2|2}");
+  EXPECT_OK(pdv_scope_close(s));
+  assert_true(extra_threads() > before + 2);
+  EXPECT_OK(pdv_device_remove(parallel));
+  AWAIT(extra_threads() <= before);
+}
+
+TEST(a_deadline_ends_a_collective_that_a_replica_is_late_for) {
+  pdv_scope *s = open_two_tasks();
+  DEFINE("f", pdv_allreduce(r, block_on(r, x, REPLICA(1)), PDV_SUM));
+  pdv_tensor *one = floats(s, "1");
+  EXPECT_FAILS(s, (pdv_scope_set_deadline(s, 0.05), call(s, "f", LIST(one))), PDV_DEADLINE_EXCEEDED,
+               "worker");
+  pdv_tensor *sum = NULL;
+  for (pdv_error *error; (error = pdv_execute(s, "allreduce", &one, 1, NULL, 0, &sum, 1));)
+    EXPECT_ERROR(error, PDV_UNAVAILABLE, "still busy");
+  EXPECT_TENSOR(sum, "{2|2}");
+  pdv_tensor_release(sum);
+}
+
 TEST_IN_BOTH_MODES(a_mismatch_is_named_and_the_next_call_is_right) {
   pdv_scope *s = open_two_tasks();
   pdv_tensor *uneven = floats(s, "{[1]|[1, 2]}");

@@ -185,8 +185,11 @@ static pdv_error *begin_view(pdvi_client *client, const int *tasks, int count) {
   error = pdvi_error_first(error, remove_past_members(client));
   for (int task = 0; task < client->task_count; task++)
     if (asked[task].link) error = pdvi_error_first(error, hear(client, &asked[task]));
-  pdvi_free(asked);
   error = pdvi_error_first(error, remove_past_members(client));
+  /* One may have been lost since it answered. */
+  for (int task = 0; !error && task < client->task_count; task++)
+    if (asked[task].link && !asked[task].leaves) error = pdvi_link_check(asked[task].link);
+  pdvi_free(asked);
   pdv_context_clear_caches(client->context);
   return error;
 }

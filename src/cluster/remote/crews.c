@@ -16,9 +16,7 @@ bool pdvi_crew_suits(const pdv_call *call) {
   if (!call || !call->in_team || !call->job->owns_meeting || call->parent->in_team) return false;
   const pdv_device *device = call->parent->device;
   for (int i = 0; i < device->component_count; i++)
-    if (!device->components[i]->proxy ||
-        device->components[i]->name.task != call->device->name.task)
-      return false;
+    if (!device->components[i]->proxy) return false;
   return device->component_count == call->job->replica_count;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/string.h"
 #include "base/thread.h"
+#include "cluster/fleet.h"
 
 /* One replica's order. */
 typedef struct pdvi_shift {
@@ -139,7 +140,7 @@ void pdvi_watches_cancel(pdvi_tenant *tenant, uint64_t ticket) {
   }
 }
 
-static pdv_error *make_device(watch *self) {
+static pdv_error *make_device(watch *self, const pdvi_fleet_def *def) {
   pdvi_string spec = {0};
   for (int i = 0; i < self->count; i++)
     pdvi_string_add(&spec, "%s%s", i ? "," : "", self->shifts[i].clerk->device->full_name.text);
@@ -147,7 +148,8 @@ static pdv_error *make_device(watch *self) {
       spec.failed ? pdvi_out_of_memory()
                   : pdv_parallel_create(self->tenant->context, spec.data, NULL, &self->device);
   pdvi_string_discard(&spec);
-  return error;
+  if (error || self->count == def->count) return error;
+  return pdvi_fleet_enrol(self->tenant->cluster, def, self->device);
 }
 
 static void destroy(watch *self) {
@@ -165,11 +167,7 @@ pdv_error *pdvi_watch_add(pdvi_tenant *tenant, pdvi_reader *message) {
   int process_of[PDV_MAX_REPLICAS];
   int device_of[PDV_MAX_REPLICAS];
   int rank = pdv_cluster_rank(tenant->cluster);
-  struct {
-    uint64_t id;
-    size_t chunk_bytes;
-    int count;
-  } def = {.id = pdvi_get_u64(message)};
+  pdvi_fleet_def def = {.id = pdvi_get_u64(message), .process_of = process_of};
   def.chunk_bytes = (size_t)pdvi_get_between(message, 0, PDVI_LARGEST_MESSAGE);
   def.count = pdvi_get_between(message, 1, PDV_MAX_REPLICAS);
   int count = 0;
@@ -179,7 +177,7 @@ pdv_error *pdvi_watch_add(pdvi_tenant *tenant, pdvi_reader *message) {
                                     process_of[i] == rank ? tenant->clerks_started - 1 : INT32_MAX);
     count += process_of[i] == rank;
   }
-  pdvi_reader_expect(message, count == def.count && def.id);
+  pdvi_reader_expect(message, count && def.id && !(def.id & PDVI_FLEET_OF_ALL));
   if (!pdvi_reader_end(message) || *link_to(tenant, def.id)) return NULL;
 
   watch *self = pdvi_allocate(sizeof *self + (size_t)count * sizeof(shift));
@@ -193,7 +191,7 @@ pdv_error *pdvi_watch_add(pdvi_tenant *tenant, pdvi_reader *message) {
     added->mail = NULL;
     added->is_due = false;
   }
-  pdv_error *error = make_device(self);
+  pdv_error *error = make_device(self, &def);
   if (!error) error = pdvi_thread_start(keep_watch, self, 0, &self->thread);
   if (error) {
     destroy(self);
