@@ -226,12 +226,17 @@ static void report(const trainer *t, const dataset *test_set, double seconds, bo
   if (!weights.replicas_identical) errx(EXIT_FAILURE, "the replicas' weights differ");
 }
 
-static void report_trace(const pdv_trace *trace, const char *path) {
+static void report_trace(const pdv_trace *own, const char *path) {
+  pdv_trace *whole = NULL;
+  if (job_cluster()) check(pdv_cluster_gather_trace(job_cluster(), own, &whole));
+  if (!job_is_leader()) return;
+  const pdv_trace *trace = whole ? whole : own;
   char *summary = NULL;
   check(pdv_trace_summary(trace, &summary));
   fprintf(stderr, "\n%s", summary);
   pdv_text_free(summary);
   check(pdv_trace_write(trace, path));
+  pdv_trace_free(whole);
 }
 
 static options parse_options(int argc, char **argv) {
@@ -336,7 +341,7 @@ int main(int argc, char **argv) {
   if (interrupt_is_pending() && job_is_leader())
     warnx("interrupted; step %" PRId64 " is saved in %s", t.at.step, o.save);
   report(&t, &test_set, seconds, o.json);
-  if (trace && job_is_leader()) report_trace(trace, o.trace);
+  if (trace) report_trace(trace, o.trace);
 
   pdv_trace_free(trace);
   dataset_free(&test_set);

@@ -2,7 +2,10 @@
  *
  * Both calls block, under the scope's deadline and cancellation. In an async scope they first wait
  * for the executor, and return its error if it has one. The scope must not be a replica's, nor be
- * recording; the variables may be on any devices of its context. */
+ * recording; the variables may be on any devices of its context.
+ *
+ * If one is on a device that spans a cluster, the call is collective: every process gives the same
+ * list, and gets the same outcome. Process 0 writes; each reads for itself. */
 #ifndef PARDEV_CHECKPOINT_H
 #define PARDEV_CHECKPOINT_H
 

@@ -5,6 +5,7 @@
 #define PARDEV_CLUSTER_H
 
 #include <pardev/parallel.h>
+#include <pardev/trace.h>
 
 PDV_BEGIN_DECLS
 
@@ -51,6 +52,11 @@ PDV_API PDV_MUST_USE pdv_error *pdv_cluster_parallel_create(pdv_cluster *cluster
  */
 PDV_API int pdv_cluster_replica_count(pdv_device *device);
 PDV_API int pdv_cluster_first_replica(pdv_device *device);
+
+/* Collective, and blocks. Each process gives a trace that has stopped. Process 0 gets a new one,
+ * for pdv_trace_free, with the tracks of all on its own clock; the others get NULL. */
+PDV_API PDV_MUST_USE pdv_error *
+pdv_cluster_gather_trace(pdv_cluster *cluster, const pdv_trace *trace, pdv_trace **out_whole);
 
 PDV_END_DECLS
 

@@ -5,6 +5,8 @@
 
 #include <pardev/cluster.h>
 
+struct pdvi_fleet;
+
 /* Ids with this bit are pdv_cluster_parallel_create's. */
 #define PDVI_FLEET_OF_ALL (UINT64_C(1) << 63)
 
@@ -19,5 +21,8 @@ typedef struct pdvi_fleet_def {
  * are, in order, those that `def` gives this process. Each process that has any calls it, at any
  * time; it does not wait for the others. The part ends with the device. */
 pdv_error *pdvi_fleet_enrol(pdv_cluster *cluster, const pdvi_fleet_def *def, pdv_device *device);
+
+/* Lent for as long as the fleet lasts. */
+pdv_cluster *pdvi_fleet_cluster(struct pdvi_fleet *fleet);
 
 #endif

@@ -68,21 +68,27 @@ void pdvi_cluster_reassure(pdv_cluster *cluster) {
 
 /* Takes `error`. The process keeps its own part as it does the others'. */
 static void send_part(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
-                      pdv_error *error) {
+                      pdv_error *error, bool is_for_all) {
   if (!error && message->failed) error = pdvi_out_of_memory();
   pdvi_writer writer;
   pdvi_writer_open(&writer);
   pdvi_put_u8(&writer, PART);
   pdvi_put_text(&writer, what);
   pdvi_put_error(&writer, error);
+  size_t heading_bytes = writer.size;
   if (!error) pdvi_put_bytes(&writer, message->data, message->size);
   pdv_error_release(error);
 
   int rank = cluster->facts.rank;
   if (writer.failed) pdvi_post_break(cluster, pdvi_out_of_memory());
-  for (int to = 0; to < cluster->facts.size; to++)
-    if (to != rank) pdvi_post_send(cluster, to, PDVI_TOPIC_CLUSTER, &writer);
-  pdvi_parcel *own = pdvi_parcel_new(cluster, writer.data + 1, writer.size - 1);
+  pdvi_parcel *own = NULL;
+  for (int to = 0; to < cluster->facts.size; to++) {
+    if (to == rank)
+      own = pdvi_parcel_new(cluster, writer.data + 1, writer.size - 1);
+    else
+      pdvi_post_send(cluster, to, PDVI_TOPIC_CLUSTER, &writer);
+    if (!is_for_all) writer.size = heading_bytes;
+  }
   if (own) pdvi_parcels_add(&cluster->peers[rank].gathered, own);
   pdvi_writer_close(&writer);
 }
@@ -160,11 +166,11 @@ static pdv_error *copy_parts(pdv_cluster *cluster, size_t bytes, pdvi_reader **o
   return NULL;
 }
 
-pdv_error *pdvi_cluster_gather(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
-                               pdv_error *error, pdvi_reader **out_messages) {
+static pdv_error *gather(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
+                         pdv_error *error, bool is_for_all, pdvi_reader **out_messages) {
   *out_messages = NULL;
   pdvi_post_lock(cluster);
-  send_part(cluster, what, message, error);
+  send_part(cluster, what, message, error, is_for_all);
   pdv_error *loss = cluster->ended ? cluster->ended : await_parts(cluster);
   size_t bytes = 0;
   error = loss ? pdvi_error_prefix(pdv_error_retain(loss), "%s", what)
@@ -174,6 +180,17 @@ pdv_error *pdvi_cluster_gather(pdv_cluster *cluster, const char *what, const pdv
     pdvi_free(pdvi_parcels_take(&cluster->peers[process].gathered));
   pdvi_post_unlock(cluster);
   return error;
+}
+
+pdv_error *pdvi_cluster_gather(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
+                               pdv_error *error, pdvi_reader **out_messages) {
+  return gather(cluster, what, message, error, true, out_messages);
+}
+
+pdv_error *pdvi_cluster_gather_at_0(pdv_cluster *cluster, const char *what,
+                                    const pdvi_writer *message, pdv_error *error,
+                                    pdvi_reader **out_messages) {
+  return gather(cluster, what, message, error, false, out_messages);
 }
 
 /* When the first of those that are still awaited will have been silent for too long; or never. */

@@ -32,6 +32,11 @@ int pdvi_cluster_host_of(const pdv_cluster *cluster, int process);
 pdv_error *pdvi_cluster_gather(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
                                pdv_error *error, pdvi_reader **out_messages);
 
+/* The same, but only process 0 is sent the messages; in the others they are empty. */
+pdv_error *pdvi_cluster_gather_at_0(pdv_cluster *cluster, const char *what,
+                                    const pdvi_writer *message, pdv_error *error,
+                                    pdvi_reader **out_messages);
+
 /* For benchmarks: MPI's own blocking sum of float32 or float64, `times` over. Collective. It alone
  * waits under the lock, and with no deadline. `to` may be `from`. */
 pdv_error *pdvi_cluster_channel_sum(pdv_cluster *cluster, const void *from, void *to, size_t bytes,

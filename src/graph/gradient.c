@@ -8,6 +8,7 @@
 #include "graph/tape.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
+#include "runtime/fleet.h"
 
 typedef struct walk {
   pdv_scope *scope; /* owns all that is made on the way */
@@ -69,18 +70,31 @@ static pdv_tensor *add_parts(walk *w, pdv_tensor *whole, int first, int count, p
   return add(w, left, add_parts(w, whole, first + half, count - half, device));
 }
 
+static bool has_several_replicas(pdv_device *device) {
+  return device && pdvi_device_total_replicas(device) > 1;
+}
+
+/* Some of the parts are in other processes. */
+static pdv_tensor *add_over_fleet(walk *w, pdv_tensor *whole, pdv_device *at) {
+  go_to(w, at);
+  pdv_scope_set_group(w->scope, 0);
+  pdv_tensor *total = pdv_allreduce(w->scope, whole, PDV_SUM);
+  for (; has_several_replicas(at); at = at->components[0]) total = pdv_unpack(w->scope, total, 0);
+  return total;
+}
+
 /* A tensor that several replicas took gets the sum of their gradients. */
 static pdv_tensor *bring_to(walk *w, pdv_tensor *gradient, pdv_device *device) {
   pdv_device *at = device_of(w, gradient);
   if (!at || at == device) return gradient;
-  return at->replica_count == 1 ? pdv_copy(w->scope, gradient, device)
-                                : add_parts(w, gradient, 0, at->component_count, device);
+  if (!has_several_replicas(at)) return pdv_copy(w->scope, gradient, device);
+  return at->fleet ? bring_to(w, add_over_fleet(w, gradient, at), device)
+                   : add_parts(w, gradient, 0, at->component_count, device);
 }
 
 /* Whether each replica finds a gradient of its own for the tensor. */
 static bool is_per_replica(const pdv_scope *scope, const pdv_tensor *tensor) {
-  return pdvi_scope_is_symbolic(scope) || scope->within ||
-         (tensor->device && tensor->device->replica_count > 1);
+  return pdvi_scope_is_symbolic(scope) || scope->within || has_several_replicas(tensor->device);
 }
 
 static void accumulate(walk *w, int value, pdv_tensor *gradient) {
@@ -309,7 +323,7 @@ static pdv_tensor *share_of_each(pdv_scope *scope, pdv_tensor *losses) {
 
 /* Adds up each replica's own, in few meetings. A parallel scope has done so for a plain tensor. */
 static void add_over_replicas(pdv_scope *scope, pdv_tensor **sums, int count) {
-  bool is_parallel = scope->device && scope->device->replica_count > 1;
+  bool is_parallel = has_several_replicas(scope->device);
   for (int first = 0, end = 0; first < count; first = end) {
     while (end < count && end - first < PDV_MAX_INPUTS &&
            (!is_parallel || is_per_replica(scope, sums[end])))

@@ -7,6 +7,7 @@
 #include <pardev/executor.h>
 
 #include "base/error.h"
+#include "runtime/fleet.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
@@ -56,8 +57,9 @@ pdv_error *pdvi_checkpoint_begin(pdv_scope *scope, const pdv_checkpoint *given,
 int pdvi_checkpoint_entry_count(const pdv_checkpoint *checkpoint) {
   int count = 0;
   for (int i = 0; i < checkpoint->count; i++)
-    count +=
-        pdvi_is_per_replica(checkpoint, i) ? checkpoint->variables[i]->device->replica_count : 1;
+    count += pdvi_is_per_replica(checkpoint, i)
+                 ? pdvi_device_total_replicas(checkpoint->variables[i]->device)
+                 : 1;
   return count;
 }
 

@@ -24,7 +24,7 @@ int pdvi_checkpoint_entry_count(const pdv_checkpoint *checkpoint);
 /* "name@3", for pdvi_free; NULL without memory. */
 char *pdvi_replica_entry_name(const char *name, int replica);
 
-/* Lends the part that one replica has of a tensor that is ready. */
+/* Lends the part that one replica has of a tensor that is ready. Only those here count. */
 pdv_tensor *pdvi_leaf_of(pdv_tensor *tensor, int replica);
 
 #endif

@@ -7,16 +7,18 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "io/checkpoint.h"
+#include "io/checkpoint_job.h"
 #include "io/file.h"
 #include "io/load.h"
 #include "io/values.h"
+#include "runtime/fleet.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
 typedef struct restorer {
   const pdv_file *file;
   const pdv_checkpoint *checkpoint;
+  pdv_cluster *cluster;           /* NULL unless the variables span processes */
   const pdv_file_entry **entries; /* each variable's in turn, and each replica's within that */
   int entry_count;
   pdv_tensor **values; /* by variable */
@@ -75,7 +77,7 @@ static pdv_error *match_mirrored(restorer *r, const char *name, pdv_tensor *vari
 }
 
 static pdv_error *match_per_replica(restorer *r, const char *name, pdv_tensor *variable) {
-  int replicas = variable->device->replica_count;
+  int replicas = pdvi_device_total_replicas(variable->device);
   int saved = 0;
   pdv_error *error = count_saved_replicas(r->file, name, &saved);
   if (!error && !saved)
@@ -85,11 +87,12 @@ static pdv_error *match_per_replica(restorer *r, const char *name, pdv_tensor *v
   if (!error && saved != replicas)
     return MISMATCH("the file has a value for each of %d replicas, but the variable has %d", saved,
                     replicas);
-  for (int replica = 0; !error && replica < replicas; replica++) {
-    const pdv_file_entry **entry = &r->entries[r->entry_count++];
-    error = find_for_replica(r->file, name, replica, entry);
-    if (!error) error = check_fits(*entry, pdvi_leaf_of(variable, replica));
-  }
+  const pdv_file_entry **entries = &r->entries[r->entry_count];
+  for (int replica = 0; !error && replica < replicas; replica++)
+    error = find_for_replica(r->file, name, replica, &r->entries[r->entry_count++]);
+  for (int i = 0; !error && i < variable->device->replica_count; i++)
+    error =
+        check_fits(entries[pdvi_device_replica_at(variable->device, i)], pdvi_leaf_of(variable, i));
   return error;
 }
 
@@ -122,16 +125,26 @@ static pdv_error *check_no_others(const restorer *r) {
   return error;
 }
 
-/* One entry for each replica beneath `variable`, from `*next` on, packed as the variable is. */
+typedef struct replica_entries {
+  const pdv_file_entry **all; /* by replica */
+  pdv_device *device;
+  int taken; /* by those in this process */
+} replica_entries;
+
+static const pdv_file_entry *take_next(replica_entries *entries) {
+  return entries->all[pdvi_device_replica_at(entries->device, entries->taken++)];
+}
+
+/* One entry for each replica beneath `variable`, packed as the variable is. */
 static pdv_tensor *load_parts(pdv_scope *scope, const pdv_file *file, const pdv_tensor *variable,
-                              const pdv_file_entry ***next) {
+                              replica_entries *entries) {
   pdv_tensor **parts = pdvi_tensor_parts(variable);
   int count = parts ? variable->device->component_count : 0;
   pdv_tensor **values = count ? pdvi_scope_list(scope, (size_t)count) : NULL;
-  for (int i = 0; values && i < count; i++) values[i] = load_parts(scope, file, parts[i], next);
+  for (int i = 0; values && i < count; i++) values[i] = load_parts(scope, file, parts[i], entries);
   pdv_scope_set_device(scope, variable->device);
   pdv_tensor *value =
-      parts ? pdv_pack(scope, values, count) : pdvi_load_entry(scope, file, *(*next)++);
+      parts ? pdv_pack(scope, values, count) : pdvi_load_entry(scope, file, take_next(entries));
   pdvi_bytes_free(values);
   return value;
 }
@@ -142,9 +155,13 @@ static pdv_error *load_all(restorer *r, pdv_scope *scope) {
   for (int i = 0; !error && i < r->checkpoint->count; i++) {
     const pdv_tensor *variable = r->checkpoint->variables[i];
     pdv_scope_set_device(scope, variable->device);
-    r->values[i] = pdvi_is_per_replica(r->checkpoint, i)
-                       ? load_parts(scope, r->file, variable, &next)
-                       : pdvi_load_entry(scope, r->file, *next++);
+    if (pdvi_is_per_replica(r->checkpoint, i)) {
+      replica_entries own = {.all = next, .device = variable->device};
+      r->values[i] = load_parts(scope, r->file, variable, &own);
+      next += pdvi_device_total_replicas(variable->device);
+    } else {
+      r->values[i] = pdvi_load_entry(scope, r->file, *next++);
+    }
     error = pdvi_about(r->checkpoint->names[i], pdv_error_retain(pdv_scope_error(scope)));
   }
   return error ? error : pdv_scope_poll(scope);
@@ -174,6 +191,7 @@ static pdv_error *match_all(restorer *r) {
   r->values = pdvi_allocate(entries * sizeof(pdv_tensor *));
   if (!r->entries || !r->values) return pdvi_out_of_memory();
   pdv_error *error = check_version(r->file);
+  if (!error && r->cluster) error = pdvi_checkpoint_check_spans(checkpoint);
   for (int i = 0; !error && i < checkpoint->count; i++)
     error = pdvi_about(checkpoint->names[i], match(r, i));
   return error || checkpoint->allows_others ? error : check_no_others(r);
@@ -181,19 +199,25 @@ static pdv_error *match_all(restorer *r) {
 
 pdv_error *pdv_checkpoint_restore(pdv_scope *scope, const pdv_file *file,
                                   const pdv_checkpoint *checkpoint) {
-  if (!file) return pdvi_null_argument(__func__, "file");
-  pdv_checkpoint chosen;
-  restorer r = {.file = file, .checkpoint = &chosen};
+  pdv_checkpoint chosen = {0};
   pdv_error *error = pdvi_checkpoint_begin(scope, checkpoint, &chosen);
+  if (!file) error = pdvi_error_first(pdvi_null_argument(__func__, "file"), error);
+  restorer r = {file, &chosen, .cluster = pdvi_checkpoint_cluster(scope, &chosen)};
   if (!error) error = match_all(&r);
-  if (!error) {
-    pdv_scope *loader = pdv_scope_nest(scope);
+  pdv_scope *loader = error ? NULL : pdv_scope_nest(scope);
+  if (loader) {
     pdv_scope_set_executor(loader, NULL);
     error = load_all(&r, loader);
-    if (!error) error = assign_all(&r);
-    error = pdvi_error_first(error, pdv_scope_close(loader));
   }
+  /* Each process has opened the file for itself, and one may have found an older copy. */
+  if (r.cluster)
+    error = pdvi_checkpoint_compare(r.cluster, __func__, loader, &chosen, r.values, error);
+  if (!error) {
+    error = assign_all(&r);
+    if (r.cluster) error = pdvi_cluster_agree(r.cluster, __func__, error);
+  }
+  if (loader) error = pdvi_error_first(error, pdv_scope_close(loader));
   pdvi_free(r.entries);
   pdvi_free(r.values);
-  return pdvi_about_file(file, error);
+  return file ? pdvi_about_file(file, error) : error;
 }

@@ -7,8 +7,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "io/checkpoint.h"
+#include "io/checkpoint_job.h"
 #include "io/vote.h"
+#include "runtime/fleet.h"
 #include "runtime/host_data.h"
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
@@ -16,8 +17,9 @@
 enum { RUN_BYTES = 1 << 19 };
 
 typedef struct contents {
-  pdv_scope *scope; /* sync; it holds the snapshots */
-  char *staging;    /* for two runs */
+  pdv_scope *scope;       /* sync; it holds the snapshots */
+  char *staging;          /* for two runs */
+  pdv_tensor **snapshots; /* by variable */
   const char **names;
   pdv_tensor **tensors;
   int count;
@@ -39,7 +41,7 @@ static pdv_error *read_run(const pdv_tensor *plain, size_t offset, char *staging
 
 /* A run at a time, so that the host needs no copy of a whole variable. */
 static pdv_error *compare(const contents *file, const pdv_tensor *first, const pdv_tensor *other,
-                          int replica) {
+                          int first_replica, int replica) {
   pdvi_difference difference = {.types = {other->array, first->array}, .index = -1};
   bool agree = pdvi_arrays_are_alike(&other->array, &first->array);
   for (size_t offset = 0; agree && offset < pdvi_tensor_bytes(first); offset += RUN_BYTES) {
@@ -54,9 +56,11 @@ static pdv_error *compare(const contents *file, const pdv_tensor *first, const p
   }
   if (agree) return NULL;
   char here[32];
+  char there[32];
   (void)snprintf(here, sizeof here, "on replica %d", replica);
+  (void)snprintf(there, sizeof there, "on replica %d", first_replica);
   return pdv_error_new(PDV_DATA_LOSS, "its replicas differ: %s",
-                       pdvi_tell_difference(&difference, here, "on replica 0").text);
+                       pdvi_tell_difference(&difference, here, there).text);
 }
 
 static pdv_error *check_agreement(const contents *file, pdv_tensor *snapshot) {
@@ -64,10 +68,12 @@ static pdv_error *check_agreement(const contents *file, pdv_tensor *snapshot) {
   if (replicas == 1) return NULL;
   pdv_tensor *first = NULL;
   pdv_error *error = pdvi_tensor_plain(pdvi_leaf_of(snapshot, 0), &first);
-  for (int replica = 1; !error && replica < replicas; replica++) {
+  for (int i = 1; !error && i < replicas; i++) {
     pdv_tensor *other = NULL;
-    error = pdvi_tensor_plain(pdvi_leaf_of(snapshot, replica), &other);
-    if (!error) error = compare(file, first, other, replica);
+    error = pdvi_tensor_plain(pdvi_leaf_of(snapshot, i), &other);
+    if (!error)
+      error = compare(file, first, other, pdvi_device_replica_at(snapshot->device, 0),
+                      pdvi_device_replica_at(snapshot->device, i));
     pdv_tensor_release(other);
   }
   pdv_tensor_release(first);
@@ -82,18 +88,21 @@ static pdv_error *add_entry(contents *file, const char *name, pdv_tensor *tensor
   return NULL;
 }
 
-static pdv_error *add_variable(contents *file, const char *name, pdv_tensor *variable,
-                               bool is_per_replica) {
+static pdv_error *add_variable(contents *file, const pdv_checkpoint *checkpoint, int index) {
+  const char *name = checkpoint->names[index];
+  pdv_tensor *variable = checkpoint->variables[index];
   pdv_scope_set_device(file->scope, variable->device);
   pdv_tensor *snapshot = variable->is_variable ? pdv_read(file->scope, variable) : variable;
+  file->snapshots[index] = snapshot;
   pdv_error *error = pdv_error_retain(pdv_scope_error(file->scope));
-  if (!error && !is_per_replica) {
+  if (!error && !pdvi_is_per_replica(checkpoint, index)) {
     error = check_agreement(file, snapshot);
     return error ? error : add_entry(file, pdvi_copy_string(name), pdvi_leaf_of(snapshot, 0));
   }
-  for (int replica = 0; !error && replica < snapshot->device->replica_count; replica++)
-    error =
-        add_entry(file, pdvi_replica_entry_name(name, replica), pdvi_leaf_of(snapshot, replica));
+  for (int i = 0; !error && i < snapshot->device->replica_count; i++) {
+    int replica = pdvi_device_replica_at(snapshot->device, i);
+    error = add_entry(file, pdvi_replica_entry_name(name, replica), pdvi_leaf_of(snapshot, i));
+  }
   return error;
 }
 
@@ -116,10 +125,12 @@ static pdv_error *gather(contents *file, const pdv_checkpoint *checkpoint) {
   size_t keys = (size_t)checkpoint->key_count + 1;
   file->names = pdvi_allocate(entries * sizeof *file->names);
   file->tensors = pdvi_allocate(entries * sizeof(pdv_tensor *));
+  file->snapshots = pdvi_allocate(entries * sizeof(pdv_tensor *));
   file->keys = pdvi_allocate(keys * sizeof *file->keys);
   file->values = pdvi_allocate(keys * sizeof *file->values);
   file->staging = pdvi_allocate((size_t)2 * RUN_BYTES);
-  if (!file->names || !file->tensors || !file->keys || !file->values || !file->staging)
+  if (!file->names || !file->tensors || !file->snapshots || !file->keys || !file->values ||
+      !file->staging)
     return pdvi_out_of_memory();
   file->keys[0] = PDVI_VERSION_KEY;
   file->values[0] = PDVI_CHECKPOINT_VERSION;
@@ -128,18 +139,74 @@ static pdv_error *gather(contents *file, const pdv_checkpoint *checkpoint) {
     file->values[i + 1] = checkpoint->values[i];
   }
   pdv_error *error = NULL;
-  for (int i = 0; !error && i < checkpoint->count; i++) {
-    const char *name = checkpoint->names[i];
-    error = pdvi_about(name, add_variable(file, name, checkpoint->variables[i],
-                                          pdvi_is_per_replica(checkpoint, i)));
+  for (int i = 0; !error && i < checkpoint->count; i++)
+    error = pdvi_about(checkpoint->names[i], add_variable(file, checkpoint, i));
+  return error;
+}
+
+static pdv_error *send_own_parts(const contents *file, const pdv_checkpoint *checkpoint,
+                                 pdvi_writer *message) {
+  pdv_error *error = NULL;
+  for (int index = 0; !error && index < checkpoint->count; index++) {
+    pdv_tensor *snapshot = file->snapshots[index];
+    int count = pdvi_is_per_replica(checkpoint, index) ? snapshot->device->replica_count : 0;
+    for (int i = 0; !error && i < count; i++)
+      error =
+          pdvi_about(checkpoint->names[index], pdvi_put_leaf(message, pdvi_leaf_of(snapshot, i)));
   }
   return error;
+}
+
+static pdv_error *add_others_parts(contents *file, const char *name, const pdvi_fleet *fleet,
+                                   pdvi_reader *messages) {
+  pdv_error *error = NULL;
+  for (int replica = 0; !error && replica < fleet->count; replica++) {
+    if (pdvi_fleet_is_here(fleet, replica)) continue;
+    pdv_tensor *part = pdvi_get_leaf(&messages[fleet->process_of[replica]], file->scope);
+    error = part ? pdv_error_retain(pdv_scope_error(file->scope))
+                 : pdvi_cluster_malformed(fleet->process_of[replica]);
+    if (!error) error = add_entry(file, pdvi_replica_entry_name(name, replica), part);
+  }
+  return error;
+}
+
+static pdv_error *write_file(const contents *file, pdv_scope *scope, const char *path,
+                             const pdv_checkpoint *checkpoint) {
+  pdv_save_options options = {sizeof options, scope, file->keys, file->values,
+                              checkpoint->key_count + 1};
+  return pdv_save_safetensors(path, file->names, file->tensors, file->count, &options);
+}
+
+/* Takes `error`. Process 0 writes for all, once it has the other replicas' own values. */
+static pdv_error *write_for_job(pdv_cluster *cluster, contents *file, pdv_scope *scope,
+                                const char *path, const pdv_checkpoint *checkpoint,
+                                pdv_error *error) {
+  static const char what[] = "pdv_checkpoint_save";
+  if (!error) error = pdvi_checkpoint_check_spans(checkpoint);
+  error = pdvi_checkpoint_compare(cluster, what, file->scope, checkpoint, file->snapshots, error);
+  if (error) return error;
+  pdvi_writer message;
+  pdvi_writer_open(&message);
+  if (pdv_cluster_rank(cluster) != 0) error = send_own_parts(file, checkpoint, &message);
+  pdvi_reader *messages = NULL;
+  error = pdvi_cluster_funnel(cluster, what, &message, error, &messages);
+  pdvi_writer_close(&message);
+  if (error) return error;
+  bool writes = messages != NULL;
+  for (int i = 0; writes && !error && i < checkpoint->count; i++)
+    if (pdvi_is_per_replica(checkpoint, i))
+      error = add_others_parts(file, checkpoint->names[i],
+                               pdvi_fleet_of(checkpoint->variables[i]->device), messages);
+  pdvi_free(messages);
+  if (writes && !error) error = write_file(file, scope, path, checkpoint);
+  return pdvi_cluster_agree(cluster, what, error);
 }
 
 static void discard(contents *file) {
   for (int i = 0; i < file->count; i++) pdvi_free(file->names[i]);
   pdvi_free(file->names);
   pdvi_free(file->tensors);
+  pdvi_free(file->snapshots);
   pdvi_free(file->keys);
   pdvi_free(file->values);
   pdvi_free(file->staging);
@@ -148,23 +215,22 @@ static void discard(contents *file) {
 
 pdv_error *pdv_checkpoint_save(pdv_scope *scope, const char *path,
                                const pdv_checkpoint *checkpoint) {
-  if (!path) return pdvi_null_argument(__func__, "path");
-  pdv_checkpoint chosen;
+  pdv_checkpoint chosen = {0};
   contents file = {0};
   pdv_error *error = pdvi_checkpoint_begin(scope, checkpoint, &chosen);
+  if (!path) error = pdvi_error_first(pdvi_null_argument(__func__, "path"), error);
   if (!error) error = check_keys(&chosen);
   if (!error) {
     file.scope = pdv_scope_nest(scope);
     pdv_scope_set_executor(file.scope, NULL);
     error = gather(&file, &chosen);
   }
-  if (error) {
-    error = pdvi_about(path, error);
-  } else {
-    pdv_save_options options = {sizeof options, scope, file.keys, file.values,
-                                chosen.key_count + 1};
-    error = pdv_save_safetensors(path, file.names, file.tensors, file.count, &options);
-  }
+  if (path) error = pdvi_about(path, error);
+  pdv_cluster *cluster = pdvi_checkpoint_cluster(scope, &chosen);
+  if (cluster)
+    error = write_for_job(cluster, &file, scope, path, &chosen, error);
+  else if (!error)
+    error = write_file(&file, scope, path, &chosen);
   discard(&file);
   return error;
 }

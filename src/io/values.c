@@ -11,18 +11,19 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "runtime/async.h"
+#include "runtime/fleet.h"
 #include "runtime/host_data.h"
 #include "runtime/scope.h"
 
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold any 64-bit integer");
 
-static pdv_error *add_leaf(pdv_tensor *leaf, int replica, pdvi_values *values) {
+static pdv_error *add_leaf(pdv_tensor *leaf, pdvi_values *values) {
   pdv_tensor *plain = NULL;
   pdv_error *error = pdvi_tensor_plain(leaf, &plain);
   if (error) return error;
   pdvi_value *value = &values->each[values->count++];
   size_t bytes = pdvi_tensor_bytes(plain);
-  *value = (pdvi_value){replica, plain->array};
+  *value = (pdvi_value){.array = plain->array};
   value->array.data = pdvi_allocate(bytes ? bytes : 1);
   error = value->array.data ? pdvi_tensor_read_range(plain, 0, value->array.data, bytes)
                             : pdvi_out_of_memory();
@@ -30,14 +31,12 @@ static pdv_error *add_leaf(pdv_tensor *leaf, int replica, pdvi_values *values) {
   return error;
 }
 
-static pdv_error *add_leaves(pdv_tensor *tensor, int replica, pdvi_values *values) {
+static pdv_error *add_leaves(pdv_tensor *tensor, pdvi_values *values) {
   pdv_tensor **parts = pdvi_tensor_parts(tensor);
-  if (!parts) return add_leaf(tensor, replica, values);
+  if (!parts) return add_leaf(tensor, values);
   pdv_error *error = NULL;
-  for (int i = 0; !error && i < tensor->device->component_count; i++) {
-    error = add_leaves(parts[i], replica, values);
-    replica += tensor->device->components[i]->replica_count;
-  }
+  for (int i = 0; !error && i < tensor->device->component_count; i++)
+    error = add_leaves(parts[i], values);
   return error;
 }
 
@@ -59,7 +58,11 @@ pdv_error *pdvi_values_read(pdv_scope *scope, pdv_tensor *tensor, pdvi_values *o
   int replicas = tensor->device->replica_count;
   out_values->each = pdvi_allocate((size_t)replicas * sizeof *out_values->each);
   if (!out_values->each) return pdvi_out_of_memory();
-  error = add_leaves(tensor, replicas == 1 ? pdv_scope_replica(scope) : 0, out_values);
+  error = add_leaves(tensor, out_values);
+  bool is_part = pdvi_device_total_replicas(tensor->device) == 1;
+  for (int i = 0; i < out_values->count; i++)
+    out_values->each[i].replica =
+        is_part ? pdv_scope_replica(scope) : pdvi_device_replica_at(tensor->device, i);
   if (error) pdvi_values_free(out_values);
   return error;
 }

@@ -37,6 +37,12 @@ static inline pdvi_fleet *pdvi_fleet_of(pdv_device *device) {
   return owner ? owner->fleet : NULL;
 }
 
+/* The number of the replica that is the device's `index`th in this process. */
+static inline int pdvi_device_replica_at(pdv_device *device, int index) {
+  const pdvi_fleet *fleet = pdvi_fleet_of(device);
+  return fleet ? fleet->here[index] : index;
+}
+
 /* Over all processes. */
 static inline int pdvi_device_total_replicas(pdv_device *device) {
   const pdvi_fleet *fleet = pdvi_fleet_of(device);

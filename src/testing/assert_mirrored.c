@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "collective/blocking.h"
+#include "io/digest.h"
 #include "io/vote.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/scope.h"
 #include "runtime/transfer.h"
-#include "testing/digest.h"
 
 enum { CHUNK_BYTES = 1 << 20 };
 

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "io/digest.h"
 #include "io/vote.h"
 #include "runtime/tensor.h"
-#include "testing/digest.h"
 #include "testing/recording.h"
 
 /* The first result in which they differ, or NULL. */

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "io/digest.h"
 #include "runtime/job.h"
-#include "testing/digest.h"
 #include "testing/results.h"
 
 static uint64_t digest_text(uint64_t hash, const char *text) {

@@ -41,7 +41,8 @@ static void add_time(pdvi_string *text, const char *key, int64_t nanoseconds) {
 static void open_event(pdvi_string *text, char phase, const pdvi_lane *lane) {
   /* Viewers order tracks by this, and take the process's own number for its main thread. */
   int64_t thread = (lane->replica < 0 ? 1 : lane->replica + 2) * INT64_C(1000000) + lane->number;
-  pdvi_string_add(text, ",\n{\"ph\":\"%c\",\"pid\":1,\"tid\":%" PRId64, phase, thread);
+  pdvi_string_add(text, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%" PRId64, phase, lane->process + 1,
+                  thread);
 }
 
 static void add_counter(pdvi_string *text, const pdvi_lane *lane, const pdvi_trace_event *event) {
@@ -120,11 +121,20 @@ static void write_program(writer *out, const pdv_program *program) {
   pdvi_string_add(text, "]}");
 }
 
+static void name_processes(pdvi_string *text, int count) {
+  for (int process = 0; process == 0 || process < count; process++) {
+    pdvi_string_add(
+        text, "%s{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":\"pardev",
+        process ? ",\n" : "", process + 1);
+    if (count) pdvi_string_add(text, " process %d", process);
+    pdvi_string_add(text, "\"}}");
+  }
+}
+
 static void write_trace(writer *out, const pdv_trace *trace) {
   pdvi_string *text = &out->text;
-  pdvi_string_add(
-      text, "{\"traceEvents\":[\n"
-            "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"pardev\"}}");
+  pdvi_string_add(text, "{\"traceEvents\":[\n");
+  name_processes(text, trace->process_count);
   for (const pdvi_lane *lane = trace->lanes; lane; lane = lane->next) write_lane(out, lane);
   pdvi_string_add(text,
                   "],\n\"otherData\":{\"dropped_events\":%" PRId64 ",\"dropped_programs\":%" PRId64

@@ -33,7 +33,7 @@ void pdvi_lane_destroy(pdvi_lane *lane) {
   pdvi_free(lane);
 }
 
-static pdvi_topic *find_or_make_topic(pdvi_lane *lane, const pdvi_trace_slice *slice) {
+pdvi_topic *pdvi_lane_topic(pdvi_lane *lane, const pdvi_trace_slice *slice) {
   const char *device = slice->device ? slice->device : "";
   const char *call_name = slice->call_name ? slice->call_name : "";
   uint64_t hash = pdvi_hash_text(*call_name ? call_name : slice->name) + (uint64_t)slice->awaited;
@@ -70,6 +70,13 @@ static bool make_room(pdvi_lane *lane) {
   return true;
 }
 
+bool pdvi_lane_keep(pdvi_lane *lane, const pdvi_trace_event *event) {
+  if (!make_room(lane)) return false;
+  lane->last->events[lane->last->count++] = *event;
+  lane->event_count++;
+  return true;
+}
+
 static void add_to_totals(pdvi_topic *topic, const pdvi_trace_event *event) {
   int64_t time = event->ended - event->began;
   topic->count++;
@@ -85,7 +92,7 @@ static int64_t since_start(const pdv_trace *trace, int64_t time) {
 }
 
 void pdvi_lane_add(pdvi_lane *lane, const pdvi_trace_slice *slice, int64_t began, int64_t ended) {
-  pdvi_topic *topic = find_or_make_topic(lane, slice);
+  pdvi_topic *topic = pdvi_lane_topic(lane, slice);
   if (slice->kind == PDVI_SLICE_MEMORY &&
       (!topic || (topic->count && topic->last_value == slice->value)))
     return;
@@ -96,10 +103,6 @@ void pdvi_lane_add(pdvi_lane *lane, const pdvi_trace_slice *slice, int64_t began
     lane->replica = slice->replica;
     lane->device = topic->device;
   }
-  if (topic && !lane->dropped_events && make_room(lane)) {
-    lane->last->events[lane->last->count++] = event;
-    lane->event_count++;
-  } else if (!lane->dropped_events++) {
-    lane->dropped_from = event.ended;
-  }
+  if (topic && !lane->dropped_events && pdvi_lane_keep(lane, &event)) return;
+  if (!lane->dropped_events++) lane->dropped_from = event.ended;
 }

@@ -42,6 +42,7 @@ typedef struct pdvi_lane {
   pdvi_track *track; /* NULL while it has none */
   struct pdvi_lane *next_of_track;
   int64_t left_at; /* by its last track, as pdvi_now has it */
+  int process;     /* in a whole job's trace */
   int number;      /* in its trace, from 1 */
 
   /* Under the track's. */
@@ -58,6 +59,10 @@ typedef struct pdvi_lane {
  */
 pdvi_lane *pdvi_lane_create(pdv_trace *trace);
 void pdvi_lane_destroy(pdvi_lane *lane);
+
+/* Finds or makes the slice's topic, and keeps an event. Each fails if the trace has no room. */
+pdvi_topic *pdvi_lane_topic(pdvi_lane *lane, const pdvi_trace_slice *slice);
+bool pdvi_lane_keep(pdvi_lane *lane, const pdvi_trace_event *event);
 
 /* The times are pdvi_now's. */
 void pdvi_lane_add(pdvi_lane *lane, const pdvi_trace_slice *slice, int64_t began, int64_t ended);

@@ -96,6 +96,13 @@ int pdvi_programs_add_live(pdvi_programs *list, const pdvi_tracer *tracer) {
   return missed;
 }
 
+int pdvi_programs_add_all(pdvi_programs *list, const pdvi_programs *other) {
+  int missed = 0;
+  for (int i = 0; i < other->view.count; i++)
+    missed += !add(list, (pdvi_program *)other->view.programs[i]);
+  return missed;
+}
+
 void pdvi_programs_clear(pdvi_programs *list) {
   for (int i = 0; i < list->view.count; i++) release((pdvi_program *)list->view.programs[i]);
   pdvi_free(array_of(list));

@@ -36,6 +36,8 @@ typedef struct pdvi_programs {
 /* Adds the live programs and sorts the list. Returns how many it had no memory for. The caller
  * holds the tracer's lock. */
 int pdvi_programs_add_live(pdvi_programs *list, const pdvi_tracer *tracer);
+/* The same for those of another list, with no lock. */
+int pdvi_programs_add_all(pdvi_programs *list, const pdvi_programs *other);
 void pdvi_programs_clear(pdvi_programs *list);
 
 pdv_error *pdvi_programs_list(pdvi_tracer *tracer, pdv_program_list **out_list);

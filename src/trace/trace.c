@@ -27,6 +27,19 @@ pdv_error *pdvi_trace_start(pdvi_tracer *tracer, const pdv_trace_options *option
   return NULL;
 }
 
+pdv_trace *pdvi_trace_begin_whole(const pdv_trace *own, int process_count) {
+  pdv_trace *whole = pdvi_allocate(sizeof *whole);
+  if (!whole) return NULL;
+  *whole = (pdv_trace){.tracer = pdvi_tracer_retain(own->tracer),
+                       .started = own->started,
+                       .process_count = process_count,
+                       .memory_limit = SIZE_MAX,
+                       .has_stopped = true};
+  whole->dropped_programs =
+      own->dropped_programs + pdvi_programs_add_all(&whole->programs, &own->programs);
+  return whole;
+}
+
 /* The caller holds the tracer's lock. */
 static void stop(pdv_trace *trace) {
   atomic_fetch_sub(&pdvi_open_traces, 1);

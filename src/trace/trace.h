@@ -7,6 +7,7 @@
 struct pdv_trace {
   pdvi_tracer *tracer; /* a reference */
   int64_t started;
+  int process_count; /* 0 unless it is a whole job's */
   size_t memory_limit;
   atomic_size_t memory_bytes;
   atomic_bool has_stopped; /* publishes the rest, which then never changes */
@@ -23,6 +24,10 @@ struct pdv_trace {
 
 pdv_error *pdvi_trace_start(pdvi_tracer *tracer, const pdv_trace_options *options,
                             pdv_trace **out_trace);
+
+/* A stopped trace with the programs of `own` and no limit, for its maker to add the lanes of a
+ * whole job to. NULL without memory. */
+pdv_trace *pdvi_trace_begin_whole(const pdv_trace *own, int process_count);
 
 /* Counts `bytes` as the trace's, unless it would then have more than `limit`. */
 static inline bool pdvi_trace_charge(pdv_trace *trace, size_t bytes, size_t limit) {

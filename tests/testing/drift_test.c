@@ -1,8 +1,8 @@
 #include <pardev/drift.h>
 
+#include "io/digest.h"
 #include "support/harness.h"
 #include "support/mock_device.h"
-#include "testing/digest.h"
 
 static pdv_device *faulty;
 

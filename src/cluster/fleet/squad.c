@@ -123,3 +123,5 @@ pdv_error *pdvi_fleet_enrol(pdv_cluster *cluster, const pdvi_fleet_def *def, pdv
   device->fleet = &squad->fleet;
   return NULL;
 }
+
+pdv_cluster *pdvi_fleet_cluster(pdvi_fleet *fleet) { return pdvi_squad_of(fleet)->hub->cluster; }

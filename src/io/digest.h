@@ -1,8 +1,8 @@
 /* A 64-bit hash that keeps up with memory, for telling whether values are equal. Inputs of one
  * length that differ within one aligned 8-byte word never collide. It is no defence against an
  * adversary. */
-#ifndef PDVI_TESTING_DIGEST_H
-#define PDVI_TESTING_DIGEST_H
+#ifndef PDVI_IO_DIGEST_H
+#define PDVI_IO_DIGEST_H
 
 #include <pardev/kernel.h>
 

@@ -1,4 +1,4 @@
-#include "testing/digest.h"
+#include "io/digest.h"
 
 #include <string.h>
 
