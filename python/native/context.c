@@ -137,10 +137,10 @@ static PyObject *plugin_load(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *device_describe(PyObject *Py_UNUSED(module), PyObject *object) {
   handle *self = handle_of(object, &device_kind);
   if (!self) return NULL;
-  const pdv_device *device = self->pointer;
-  return Py_BuildValue("OssNii", self->context, pdv_device_name(device), pdv_device_type(device),
-                       new_text(pdv_device_description(device)), pdv_device_replica_count(device),
-                       pdv_device_component_count(device));
+  pdv_device *device = self->pointer;
+  return Py_BuildValue("OssNiii", self->context, pdv_device_name(device), pdv_device_type(device),
+                       new_text(pdv_device_description(device)), pdv_cluster_replica_count(device),
+                       pdv_cluster_first_replica(device), pdv_device_component_count(device));
 }
 
 static PyObject *device_component(PyObject *Py_UNUSED(module), PyObject *args) {

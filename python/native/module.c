@@ -79,9 +79,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pardev._nativ
                                  .m_methods = functions};
 
 static bool fill(PyObject *module) {
-  PyMethodDef *parts[] = {apply_functions,  context_functions,   dlpack_functions,
-                          file_functions,   recording_functions, replica_functions,
-                          tensor_functions, trace_functions};
+  PyMethodDef *parts[] = {apply_functions,   cluster_functions, context_functions,
+                          dlpack_functions,  file_functions,    recording_functions,
+                          replica_functions, tensor_functions,  trace_functions};
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
     if (PyModule_AddFunctions(module, parts[i])) return false;
   PyObject *type = handle_type_new();

@@ -72,7 +72,7 @@ struct handle {
   /* Contexts and executors: a scope that no call is using, for the next op. */
   pdv_scope *spare;
   pdv_device *host;     /* contexts; retained */
-  int runs;             /* contexts: those whose callbacks may still be running */
+  int runs;             /* contexts and clusters: the calls that may still be using it */
   unsigned long thread; /* scopes: the one that may use it */
 };
 
@@ -87,6 +87,7 @@ PyObject *handle_new(const handle_kind *kind, void *pointer, handle *context);
 handle *handle_of(PyObject *object, const handle_kind *kind);
 
 /* The same, as converters for PyArg_ParseTuple's "O&". */
+int to_cluster(PyObject *object, void *out_handle);
 int to_context(PyObject *object, void *out_handle);
 int to_device(PyObject *object, void *out_handle);
 int to_tensor(PyObject *object, void *out_handle);
@@ -189,7 +190,8 @@ bool enter_interpreter(bool even_at_exit, PyGILState_STATE *out_state);
 void reset_deferred_in_child(void);
 
 /* Each file's part of the module. */
-extern PyMethodDef apply_functions[], context_functions[], dlpack_functions[], file_functions[],
-    recording_functions[], replica_functions[], tensor_functions[], trace_functions[];
+extern PyMethodDef apply_functions[], cluster_functions[], context_functions[], dlpack_functions[],
+    file_functions[], recording_functions[], replica_functions[], tensor_functions[],
+    trace_functions[];
 
 #endif

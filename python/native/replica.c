@@ -51,7 +51,7 @@ typedef struct run {
   atomic_bool has_returned; /* every callback has */
   int refs;                 /* the caller's and the library's, under the interpreter lock */
   int replica_count;
-  unsigned long threads[]; /* by replica, while it is in `body` */
+  unsigned long threads[]; /* by replica here, while it is in `body` */
 } run;
 
 static void run_release(run *self) {
@@ -82,7 +82,7 @@ static void call_body(pdv_scope *scope, void *arg) {
   }
   /* The run may have been interrupted while this thread waited for the lock. */
   PyObject *replica = self->is_interrupted ? NULL : describe_replica(scope, self->context);
-  unsigned long *thread = &self->threads[pdv_scope_replica(scope)];
+  unsigned long *thread = &self->threads[pdv_scope_local_replica(scope)];
   *thread = PyThread_get_thread_ident();
   PyObject *failure = replica ? PyObject_CallObject(self->body, replica) : NULL;
   *thread = 0;

@@ -42,8 +42,25 @@ static PyObject *trace_summary(PyObject *Py_UNUSED(module), PyObject *object) {
   return text_or_raise(error, text);
 }
 
+static PyObject *trace_gather(PyObject *Py_UNUSED(module), PyObject *args) {
+  handle *cluster;
+  PyObject *object;
+  handle *self = PyArg_ParseTuple(args, "O&O", to_cluster, &cluster, &object)
+                     ? handle_of(object, &trace_kind)
+                     : NULL;
+  if (!self) return NULL;
+  pdv_trace *whole = NULL;
+  cluster->runs++;
+  PyThreadState *unlocked = PyEval_SaveThread();
+  pdv_error *error = pdv_cluster_gather_trace(cluster->pointer, self->pointer, &whole);
+  PyEval_RestoreThread(unlocked);
+  cluster->runs--;
+  return whole ? handle_new(&trace_kind, whole, NULL) : none_or_raise(error);
+}
+
 PyMethodDef trace_functions[] = {{"trace_start", trace_start, METH_VARARGS, NULL},
                                  {"trace_stop", trace_stop, METH_O, NULL},
                                  {"trace_write", trace_write, METH_VARARGS, NULL},
                                  {"trace_summary", trace_summary, METH_O, NULL},
+                                 {"trace_gather", trace_gather, METH_VARARGS, NULL},
                                  {0}};

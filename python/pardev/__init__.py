@@ -13,6 +13,7 @@ from . import _load  # noqa: F401, first so that it can explain a failure
 
 # isort: split
 from . import _context, _errors, _native, _settings
+from ._cluster import Cluster
 from ._collectives import (
     allgather,
     allreduce,
@@ -105,6 +106,7 @@ float64 = DType.float64
 
 # Without `bool`, which a star import would take from the builtins.
 __all__ = [
+    "Cluster",
     "Code",
     "Context",
     "DType",

@@ -79,9 +79,11 @@ class Context:
         self, components: str | Iterable[Device | str] = "auto", *, name: str | None = None
     ) -> Device:
         """A new parallel device, with a thread for each component. Components may repeat."""
+        return Device(_native.parallel_create(self._handle, self._spec_of(components), name))
+
+    def _spec_of(self, components: str | Iterable[Device | str]) -> str:
         is_list = isinstance(components, Iterable) and not isinstance(components, str)
-        spec = ",".join(map(self._name_of, components if is_list else [components]))
-        return Device(_native.parallel_create(self._handle, spec, name))
+        return ",".join(map(self._name_of, components if is_list else [components]))
 
     def _name_of(self, component: object) -> str:
         if isinstance(component, str):
@@ -123,13 +125,18 @@ class Context:
 
 
 class Device:
-    """As a `with` block, it is where the ops of this thread or task run."""
+    """As a `with` block, it is where the ops of this thread or task run.
+
+    On a cluster, `replicas` counts those of every process. Those here start at `first_replica`, and
+    are the ones that `components`, `run` and `attach` have.
+    """
 
     __slots__ = (
         "_component_count",
         "_handle",
         "context",
         "description",
+        "first_replica",
         "name",
         "replicas",
         "type",
@@ -137,14 +144,15 @@ class Device:
 
     def __init__(self, handle: _native.Handle) -> None:
         """Devices come from `pardev.device`, `pardev.parallel` or a Context."""
-        context, name, kind, description, replicas, components = _native.device_describe(handle)
+        context, name, kind, text, replicas, first, components = _native.device_describe(handle)
         self._handle = handle
         self._component_count = components
         self.context = Context._of(context)
         self.name = name
         self.type = kind
-        self.description = description
+        self.description = text
         self.replicas = replicas
+        self.first_replica = first
 
     @property
     def components(self) -> list[Device]:

@@ -102,7 +102,7 @@ def run(device: Handle, function: Callable[[], T]) -> list[T]:
         if not raised:
             raise
     else:
-        return [results[index] for index in range(len(results))]
+        return [results[index] for index in sorted(results)]
     raise _take_cause(raised)
 
 

@@ -88,16 +88,17 @@ class Tensor(_native.Handle):
     def _own_part(self) -> Tensor:
         replica = _settings.current().replica
         if replica and self.device.replicas == replica.total:
-            return self._leaves()[replica.id]
+            return self._leaves()[replica.id - self.device.first_replica]
         return self
 
     def _read(self) -> tuple[tuple[int, ...], bytearray]:
         values = (leaf._read_plain() for leaf in self._own_part()._leaves())
         first = next(values)
-        for index, value in enumerate(values, 1):
+        start = self.device.first_replica
+        for index, value in enumerate(values, start + 1):
             if value != first:
                 raise InvalidArgumentError(
-                    f"replicas 0 and {index} hold different values; use pardev.unpack"
+                    f"replicas {start} and {index} hold different values; use pardev.unpack"
                 )
         return first
 

@@ -18,6 +18,12 @@ class Trace:
         paths = [] if path is None else [os.fsencode(path)]
         self._handle = _native.trace_start(current_context()._handle, *paths)
 
+    @classmethod
+    def _of(cls, handle: _native.Handle) -> Self:
+        self = cls.__new__(cls)
+        self._path, self._handle = None, handle
+        return self
+
     def stop(self) -> None:
         """Work that has not ended is left out, so wait for an executor first."""
         _native.trace_stop(self._handle)

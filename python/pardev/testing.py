@@ -93,11 +93,12 @@ def assert_close(x: Tensor, expected: Any, tolerance: float = 1e-6) -> None:
     if not isinstance(expected, Tensor):
         with _settings.changed(device=None, executor=None, parent=None):
             expected = tensor(expected, DType.float64 if is_float else x.dtype)
-    parts, wanted_parts = x._own_part()._leaves(), expected._own_part()._leaves()
+    x = x._own_part()
+    parts, wanted_parts = x._leaves(), expected._own_part()._leaves()
     if len(wanted_parts) not in (1, len(parts)):
         raise AssertionError(f"there are {len(parts)} replicas, not {len(wanted_parts)}")
     for replica, (part, wanted_part) in enumerate(
-        zip(parts, itertools.cycle(wanted_parts)), _replicas.replica()
+        zip(parts, itertools.cycle(wanted_parts)), _replicas.replica() + x.device.first_replica
     ):
         (shape, values), (wanted_shape, wanted_values) = _values(part), _values(wanted_part)
         if shape != wanted_shape:

@@ -65,7 +65,7 @@ def test_the_docs_print_what_their_comments_say(block, capsys):
 
 def test_the_docs_own_test_passes(mirror):
     names = {}
-    (block,) = BLOCKS[2:]
+    block, _for_cluster_test_sh = BLOCKS[2:]
     exec(block, names)
     names["test_mean"](mirror)
 

@@ -63,6 +63,8 @@ END_OF_PYTHON
   [[ -e $package/py.typed && -e $package/_native.pyi ]]
   run 0 ldd "$package/_native.abi3.so"
   contains out "=> $package/libpardev.so.0"
+  [[ -z $(configured mpicc_mpich) ]] || run 0 env -u PARDEV_CHANNEL UCX_TLS=self,sm "$fresh" -I -c \
+    'import pardev; pardev.Cluster(channel="mpich").close()'
 }
 
 test_a_missing_package_is_named() {

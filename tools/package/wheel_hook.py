@@ -14,6 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 EXTENSION = Path("build/python/pardev/_native.abi3.so")
 LIBRARY_LINK = Path("build/lib/libpardev.so")
+CHANNELS = "build/lib/pardev-*mpi*.so"
 STABLE_ABI = "cp311-abi3"  # the extension's Py_LIMITED_API
 
 
@@ -56,11 +57,12 @@ def configure(root: Path, folder: Path) -> None:
 
 
 def build(root: Path, folder: Path) -> list[Path]:
-    """Returns the extension and the library, which it finds beside itself."""
+    """Returns the extension, the library and any MPI channels. Each finds the next beside it."""
     configure(root, folder)
-    if subprocess.run(["ninja", EXTENSION], cwd=folder, check=False).returncode != 0:
-        raise refusal("ninja failed; its messages are above")
-    return [folder / EXTENSION, (folder / LIBRARY_LINK).resolve()]
+    for target in (str(EXTENSION), "channels"):
+        if subprocess.run(["ninja", target], cwd=folder, check=False).returncode != 0:
+            raise refusal("ninja failed; its messages are above")
+    return [folder / EXTENSION, (folder / LIBRARY_LINK).resolve(), *sorted(folder.glob(CHANNELS))]
 
 
 class NativeHook(BuildHookInterface[Any]):
