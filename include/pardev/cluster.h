@@ -58,6 +58,13 @@ PDV_API int pdv_cluster_first_replica(pdv_device *device);
 PDV_API PDV_MUST_USE pdv_error *
 pdv_cluster_gather_trace(pdv_cluster *cluster, const pdv_trace *trace, pdv_trace **out_whole);
 
+/* For benchmarks to compare with: MPI's own blocking sum of float32 or float64, `times` over. `to`
+ * may be `from`. Collective. It checks nothing between processes, has no deadline, and holds up
+ * everything else that uses the cluster. */
+PDV_API PDV_MUST_USE pdv_error *pdv_cluster_channel_sum(pdv_cluster *cluster, const void *from,
+                                                        void *to, size_t bytes, pdv_dtype dtype,
+                                                        int64_t times);
+
 PDV_END_DECLS
 
 #endif

@@ -37,11 +37,6 @@ pdv_error *pdvi_cluster_gather_at_0(pdv_cluster *cluster, const char *what,
                                     const pdvi_writer *message, pdv_error *error,
                                     pdvi_reader **out_messages);
 
-/* For benchmarks: MPI's own blocking sum of float32 or float64, `times` over. Collective. It alone
- * waits under the lock, and with no deadline. `to` may be `from`. */
-pdv_error *pdvi_cluster_channel_sum(pdv_cluster *cluster, const void *from, void *to, size_t bytes,
-                                    pdv_dtype dtype, int64_t times);
-
 void pdvi_post_lock(pdv_cluster *cluster);
 void pdvi_post_unlock(pdv_cluster *cluster);
 

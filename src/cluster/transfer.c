@@ -76,8 +76,13 @@ bool pdvi_post_test(pdv_cluster *cluster, pdvi_transfer *transfer) {
   return true;
 }
 
-pdv_error *pdvi_cluster_channel_sum(pdv_cluster *cluster, const void *from, void *to, size_t bytes,
-                                    pdv_dtype dtype, int64_t times) {
+pdv_error *pdv_cluster_channel_sum(pdv_cluster *cluster, const void *from, void *to, size_t bytes,
+                                   pdv_dtype dtype, int64_t times) {
+  if (!cluster || !from || !to) return pdvi_null_argument(__func__, "cluster, from or to");
+  if ((dtype != PDV_FLOAT32 && dtype != PDV_FLOAT64) || bytes > PDVI_LARGEST_MESSAGE ||
+      bytes % pdv_dtype_size(dtype))
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "%s takes up to 1 GiB of float32 or float64",
+                         __func__);
   pdvi_post_lock(cluster);
   for (int64_t i = 0; i < times && !cluster->ended; i++)
     pdvi_channel_did(cluster,

@@ -133,7 +133,7 @@ static pdv_error *sum_both_ways(pdv_cluster *cluster) {
   pdvi_post_sum(cluster, narrow, sizeof narrow, PDV_FLOAT32, &transfer);
   pdvi_post_unlock(cluster);
   pdv_error *error = finish(cluster, &transfer);
-  if (!error) error = pdvi_cluster_channel_sum(cluster, wide, total, sizeof wide, PDV_FLOAT64, 2);
+  if (!error) error = pdv_cluster_channel_sum(cluster, wide, total, sizeof wide, PDV_FLOAT64, 2);
   REQUIRE(error || ((int)narrow[1] == 2 * size && (int)total[1] == 4 * size));
   return error;
 }

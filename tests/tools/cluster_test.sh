@@ -46,8 +46,9 @@ test_a_step_is_timed_across_two_processes() {
   use_mpi mpich
   source "$root/tests/examples/made_up_data.sh"
   make_data 128
-  run 0 launch 2 pardev bench --cluster --quick --json --data "$data" train-step
-  holds 'length == 1 and all(.workload == "train-step" and .us > 0 and .processes == 2)'
+  run 0 launch 2 pardev bench --cluster --cpus 1 --quick --json --data "$data" train-step \
+    {allreduce,mpi-allreduce,reducescatter,allgather,broadcast,alltoall,named-allreduce}-4100
+  holds 'length == 8 and .[0].workload == "train-step" and all(.us > 0 and .processes == 2)'
 }
 
 test_what_cannot_run_on_a_cluster_is_refused() {

@@ -2,6 +2,7 @@
 # staged away from their prefix, so whatever works here does not depend on where they lie.
 # shellcheck shell=bash
 source "${0%/*}/harness.sh"
+source "$root/tests/tools/mpi.sh"
 source "$root/tests/examples/made_up_data.sh"
 
 DESTDIR=$scratch/stage ninja install >"$scratch/install.log" || fail "$(cat "$scratch/install.log")"
@@ -165,8 +166,16 @@ test_the_programs_in_the_docs_run() {
   compgen -G 'README.md.*.c' >/dev/null || fail 'the README has no program'
   for program in *.c; do
     compile_with_pardev "$program" -o "${program%.c}"
-    run 0 "./${program%.c}"
+    [[ $program == clusters.md.* ]] || run 0 "./${program%.c}"
   done
+}
+
+test_the_program_in_the_guide_to_clusters_runs() {
+  use_mpi openmpi
+  extract_programs "$root/docs/clusters.md"
+  compile_with_pardev clusters.md.*.c -o count
+  run 0 launch 2 ./count
+  [[ $(cat out) =~ ^([2-9]|[0-9]{2,})\ replicas$ ]] || fail "$(cat out)"
 }
 
 # guide_code TEXT: the C block of "Writing a device" that has TEXT.

@@ -42,10 +42,21 @@ static const struct workload {
 
 /* With --cluster. Every process runs these, and the bench's parallel device spans them all. */
 static const struct workload cluster_workloads[] = {
+    {"allreduce-", allreduce},
+    {"mpi-allreduce-", mpi_allreduce},
+    {"reducescatter-", reducescatter},
+    {"allgather-", allgather},
+    {"broadcast-", broadcast},
+    {"alltoall-", alltoall},
+    {"named-allreduce-", named_allreduce},
     {"train-step", train_step},
 };
 
-static const char *const default_cluster_names[] = {"train-step"};
+static const char *const default_cluster_names[] = {
+    "allreduce-4",        "mpi-allreduce-4",        "allreduce-4096",
+    "mpi-allreduce-4096", "allreduce-1048576",      "mpi-allreduce-1048576",
+    "allreduce-67108864", "mpi-allreduce-67108864", "train-step",
+};
 
 static const char *const default_names[] = {
     "op-single",
@@ -75,7 +86,7 @@ static const char usage[] =
     "reducescatter, allgather, broadcast, alltoall, named-allreduce, send-recv,\n"
     "separate-allreduce, grouped-allreduce, tensor-copy, tensor-add, tensor-sum, tensor-allreduce\n"
     "With --remote also: remote-op-sync, remote-op-async, remote-copy-BYTES\n"
-    "With --cluster only: train-step";
+    "With --cluster only: train-step, the first six with -BYTES, and mpi-allreduce-BYTES";
 
 typedef struct options {
   const char *devices;

@@ -20,7 +20,7 @@ typedef double workload_fn(bench *b);
 
 workload_fn op_single, op_fanout_sync, op_fanout_async, run_empty, train_step, plan, explore;
 workload_fn allreduce, reducescatter, allgather, broadcast, alltoall, named_allreduce;
-workload_fn checked_train_step;
+workload_fn checked_train_step, mpi_allreduce;
 workload_fn barrier, send_recv, separate_allreduce, grouped_allreduce;
 workload_fn tensor_copy, tensor_add, tensor_sum, tensor_allreduce;
 workload_fn remote_op_sync, remote_op_async, remote_copy;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "support/check.h"
+#include "support/job.h"
 #include "workload.h"
 
 enum { CACHE_LINE = 64 };
@@ -18,6 +19,8 @@ typedef struct exchange {
   int64_t count; /* the elements in BYTES */
   int64_t splits[PDV_MAX_REPLICAS];
   pdv_buffer buffers[PDV_MAX_REPLICAS];
+  pdv_device *parallel;
+  int64_t iterations;
 } exchange;
 
 static range share_of(const exchange *e, int replica) {
@@ -92,16 +95,47 @@ static void check_and_free_buffers(pdv_scope *s, void *arg) {
   free(buffer->out);
 }
 
-static double time_exchange(bench *b, pdv_collective_kind kind, replica_step_fn *step) {
-  exchange e = {.collective = {.size = sizeof(pdv_collective), .kind = kind},
-                .replicas = pdv_device_replica_count(b->parallel),
-                .count = b->bytes / (int64_t)sizeof(float)};
-  if (kind == PDV_ALLTOALL && e.count % e.replicas != 0) {
-    for (int to = 0; to < e.replicas; to++) e.splits[to] = share_of(&e, to).count;
-    e.collective.splits = e.splits;
+static void open_exchange(bench *b, pdv_collective_kind kind, exchange *e) {
+  *e = (exchange){.collective = {.size = sizeof(pdv_collective), .kind = kind},
+                  .replicas = pdv_cluster_replica_count(b->parallel),
+                  .count = b->bytes / (int64_t)sizeof(float),
+                  .parallel = b->parallel};
+  if (kind == PDV_ALLTOALL && e->count % e->replicas != 0) {
+    for (int to = 0; to < e->replicas; to++) e->splits[to] = share_of(e, to).count;
+    e->collective.splits = e->splits;
   }
-  check(pdv_parallel_run(b->parallel, make_buffers, &e, NULL));
+  check(pdv_parallel_run(b->parallel, make_buffers, e, NULL));
+}
+
+static double time_exchange(bench *b, pdv_collective_kind kind, replica_step_fn *step) {
+  exchange e;
+  open_exchange(b, kind, &e);
   double us = median_us_on_replicas(b->parallel, step, &e);
+  check(pdv_parallel_run(b->parallel, check_and_free_buffers, &e, NULL));
+  return us;
+}
+
+static void sum_by_mpi(pdv_scope *s, void *arg) {
+  const exchange *e = arg;
+  const pdv_buffer *own = &e->buffers[pdv_scope_replica(s)];
+  pdv_scope_fail(s, pdv_cluster_channel_sum(job_cluster(), own->in, own->out,
+                                            (size_t)own->count * sizeof(float), PDV_FLOAT32,
+                                            e->iterations));
+}
+
+static void loop_by_mpi(void *arg, int64_t iterations) {
+  exchange *e = arg;
+  e->iterations = iterations;
+  check(pdv_parallel_run(e->parallel, sum_by_mpi, e, NULL));
+}
+
+/* The same buffers, on the same pinned threads. */
+double mpi_allreduce(bench *b) {
+  if (pdv_cluster_replica_count(b->parallel) != job_size())
+    errx(EXIT_FAILURE, "mpi-allreduce needs one replica in each process; try --cpus 1");
+  exchange e;
+  open_exchange(b, PDV_ALLREDUCE, &e);
+  double us = median_us(loop_by_mpi, &e);
   check(pdv_parallel_run(b->parallel, check_and_free_buffers, &e, NULL));
   return us;
 }
