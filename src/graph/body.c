@@ -11,6 +11,12 @@ void pdvi_body_release_functions(const pdvi_body *body) {
     pdvi_function_release(body->functions[i]);
 }
 
+bool pdvi_body_may_meet(const pdvi_body *body) {
+  for (int i = 0; i < PDVI_COUNT_OF(body->functions); i++)
+    if (body->functions[i] && body->functions[i]->may_meet) return true;
+  return false;
+}
+
 static void release_body(void *body) {
   pdvi_body_release_functions(body);
   pdvi_record_free(body);

@@ -28,6 +28,9 @@ pdv_error *pdvi_body_attach(pdv_scope *scope, pdvi_body_fn *run, pdvi_request *r
 void pdvi_body_detach(pdvi_callback *callback);
 void pdvi_body_release_functions(const pdvi_body *body);
 
+/* Whether one of its functions may meet other replicas. */
+bool pdvi_body_may_meet(const pdvi_body *body);
+
 static inline pdvi_body *pdvi_body_of(const pdv_call *call) { return call->job->callback.arg; }
 
 /* For a request with a body. The second runs it here whatever the scope is, op by op. */

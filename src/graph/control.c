@@ -147,12 +147,6 @@ static pdv_error *read_condition(pdv_scope *scope, pdv_tensor *condition, bool *
   return error;
 }
 
-static bool may_meet(const pdvi_body *body) {
-  for (int i = 0; i < PDVI_COUNT_OF(body->functions); i++)
-    if (body->functions[i] && body->functions[i]->may_meet) return true;
-  return false;
-}
-
 static pdv_error *run_call(pdv_scope *scope, const pdvi_body *body, const pdvi_request *request) {
   return run_function(scope, CALL, body, 0, request->inputs, request->outputs);
 }
@@ -160,7 +154,7 @@ static pdv_error *run_call(pdv_scope *scope, const pdvi_body *body, const pdvi_r
 static pdv_error *run_cond(pdv_scope *scope, const pdvi_body *body, const pdvi_request *request) {
   bool holds = false;
   pdv_error *error = read_condition(scope, request->inputs[0], &holds);
-  if (error && may_meet(body)) pdvi_scope_fail_replica(scope, error);
+  if (error && pdvi_body_may_meet(body)) pdvi_scope_fail_replica(scope, error);
   return error ? error : run_function(scope, COND, body, !holds, request->inputs, request->outputs);
 }
 
@@ -197,7 +191,7 @@ static pdv_error *run_while(pdv_scope *scope, const pdvi_body *body, const pdvi_
   for (int i = 0; !error && i < carried; i++) request->outputs[i] = pdv_tensor_retain(state[i]);
   if (state) pdvi_tensors_release(state, carried);
   pdvi_bytes_free(state);
-  if (error && may_meet(body)) pdvi_scope_fail_replica(scope, error);
+  if (error && pdvi_body_may_meet(body)) pdvi_scope_fail_replica(scope, error);
   return error;
 }
 
@@ -293,7 +287,7 @@ static pdv_error *perform_on_device(pdv_scope *scope, const pdvi_request *reques
  * many a branch or a loop would have made is not. */
 static void keep_in_step(pdv_scope *parent, control_kind kind, const pdvi_body *body,
                          pdv_error *error) {
-  if (!parent->within || (body && model_of(body) && !may_meet(body))) return;
+  if (!parent->within || (body && model_of(body) && !pdvi_body_may_meet(body))) return;
   if (kind != CALL || !body || !body->functions[0] || parent->call_depth >= PDV_MAX_CALL_DEPTH) {
     pdvi_scope_fail_replica(parent, error);
     return;

@@ -200,6 +200,14 @@ TEST(a_function_that_wrote_on_only_some_workers_poisons_its_variable) {
   EXPECT_TENSOR(variable, "{1|1}");
 }
 
+TEST(a_function_that_one_replica_cannot_send_runs_op_by_op_on_all) {
+  pdv_scope *s = open_two_tasks();
+  pdv_tensor *first_only =
+      pdv_variable(sync_scope_on(remote_cpu(0, 0)), floats(scope_on(cpu(0)), "5"));
+  DEFINE("f", pdv_allreduce(r, pdv_add(r, x, pdv_replicate(r, first_only)), PDV_SUM));
+  EXPECT_TENSOR(call(s, "f", LIST(floats(s, "{1|2}"))), "{13|13}");
+}
+
 static void ring(pdv_scope *s, void *variable) {
   pdv_tensor *own = pdv_cast(s, pdv_replica_id(s), PDV_FLOAT32);
   pdv_send(s, own, 1 - pdv_scope_replica(s), "own");

@@ -1,6 +1,6 @@
 /* A `call`, `cond` or `while` as one order. The variables that it takes are reserved here, and the
  * worker changes their blocks in place. */
-#include <pardev/variable.h>
+#include <pardev/direct.h>
 
 #include "cluster/remote/crews.h"
 #include "cluster/remote/exports.h"
@@ -118,13 +118,14 @@ bool pdvi_remote_run_body(pdv_scope *scope, const pdvi_body *body, const pdvi_re
   pdvi_closure closure;
   pdvi_closure_open(pdvi_outlet_of_device(scope->device)->link, body->functions, &closure);
   bool is_joint = closure.meets && pdv_call_is_nested(scope->within);
+  bool is_crew = body->is_lockstep && pdvi_body_may_meet(body) && pdvi_crew_suits(scope->within);
   visit v = {.scope = scope, .body = body, .request = request};
-  bool goes = closure.can_travel &&
-              (!is_joint || (body->is_lockstep && pdvi_crew_suits(scope->within))) &&
-              open_visit(&v);
+  uint8_t goes = closure.can_travel && (!is_joint || is_crew) && open_visit(&v);
   for (int i = 0; goes && i < request->input_count; i++) goes = resolve_input(&v, i);
-  if (goes) *out_error = run(&v, &closure, is_joint);
+  /* A replica that went op by op would look for the others here, and they for it on the workers. */
+  if (is_crew) *out_error = pdv_allreduce_buffer(scope, &goes, &goes, 1, PDV_UINT8, PDV_MIN);
+  if (goes && !*out_error) *out_error = run(&v, &closure, is_joint);
   pdvi_bytes_free(v.values);
   pdvi_closure_close(&closure);
-  return goes;
+  return goes || *out_error;
 }
