@@ -78,6 +78,17 @@ void pdvi_job_finish(pdvi_job *job) {
   if (reporter) pdvi_async_retire(reporter, ticket, error);
 }
 
+/* Saves the hop to an idle executor's thread, for an op that only goes on to another process. */
+static bool run_at_once(pdv_call *call) {
+  pdv_executor *executor = call->executor;
+  if (atomic_load_explicit(&executor->inbox, memory_order_relaxed) ||
+      !call->device->proxy->is_brief(call) || !pdvi_executor_claim(executor))
+    return false;
+  pdvi_call_run(call);
+  pdvi_executor_give_up(executor);
+  return true;
+}
+
 static pdv_error *run_async(pdvi_job *job, pdv_tensor **out_tensors, bool *out_met) {
   pdv_call *call = pdvi_job_call(job);
   pdv_scope *scope = job->scope;
@@ -107,7 +118,7 @@ static pdv_error *run_async(pdvi_job *job, pdv_tensor **out_tensors, bool *out_m
     if (beneath) atomic_fetch_add(job->bound_for = &beneath->inbound, 1);
     call->executor = executor;
     call->poster_cpu = (int16_t)sched_getcpu();
-    if (!pdvi_executor_post(executor, call))
+    if (!(call->device->proxy && run_at_once(call)) && !pdvi_executor_post(executor, call))
       error = pdv_error_new(PDV_FAILED_PRECONDITION, "the scope's executor is closed");
   }
   if (!error) {

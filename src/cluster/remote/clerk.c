@@ -16,7 +16,8 @@ void pdvi_clerk_deliver(pdvi_clerk *clerk, pdvi_mail *mail) {
 
 /* The caller holds the clerk's lock. */
 static void pass_on_cancellation(pdvi_clerk *clerk) {
-  pdvi_cancellation how = clerk->running ? clerk->current->cancellation : PDVI_CANCEL_NOTHING;
+  pdvi_cancellation how =
+      clerk->running && clerk->current ? clerk->current->cancellation : PDVI_CANCEL_NOTHING;
   atomic_store_explicit(&clerk->bench.stand_in->failed, how, memory_order_relaxed);
   if (how == PDVI_CANCEL_ALL) pdv_scope_cancel(clerk->running);
   if (how == PDVI_CANCEL_WAITS) pdvi_wake_all();

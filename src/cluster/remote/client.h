@@ -157,7 +157,10 @@ pdv_error *pdvi_link_blame(const pdvi_link *link, pdv_error *error);
 void pdvi_outlet_init(pdvi_outlet *outlet, pdvi_link *link, int index);
 void pdvi_outlet_destroy(pdvi_outlet *outlet);
 
-/* Waits until the worker is not too far behind, and locks the outlet so that an order can be put in
+/* Whether the worker is not too far behind, or has caught up after a moment. */
+bool pdvi_outlet_has_room(pdvi_outlet *outlet);
+
+/* Waits until it is not, and locks the outlet so that an order can be put in
  * its batch. One of the next three then unlocks it. */
 pdv_error *pdvi_outlet_begin(pdvi_outlet *outlet, pdvi_limit limit);
 
@@ -231,6 +234,7 @@ pdv_error *pdvi_outlet_check_earlier(pdvi_outlet *outlet, const pdv_call *call);
 
 void pdvi_client_find_own_ops(pdvi_client *client);
 const pdvi_kernel *pdvi_remote_kernel(const pdv_device *device, const pdvi_op *op);
+bool pdvi_remote_is_brief(pdv_call *call);
 
 /* calls.c */
 

@@ -112,7 +112,8 @@ pdv_error *pdvi_outlet_check_sees_all(const pdvi_outlet *outlet, const pdv_devic
 pdv_error *pdvi_outlet_register(pdvi_outlet *outlet) {
   static const pdv_device_table table = {
       .size = sizeof table, .allocate = allocate, .free = free_block, .copy = copy};
-  static const pdvi_proxy proxy = {pdvi_remote_kernel, vacate, pdvi_remote_run_body};
+  static const pdvi_proxy proxy = {pdvi_remote_kernel, pdvi_remote_is_brief, vacate,
+                                   pdvi_remote_run_body};
   pdv_context *context = outlet->link->client->context;
   pdvi_name_text name = pdvi_name_format(&outlet->name);
   pdv_device_def def = {.name = name.text, .description = outlet->description, .state = outlet};

@@ -49,7 +49,7 @@ static void describe(pdv_call *call, pdvi_errand *errand) {
   errand->limit = (pdvi_limit){.call = call};
   errand->order.op = job->name;
   errand->order.attrs = job->attrs;
-  errand->order.attr_count = job->attr_count;
+  errand->order.attr_count = (uint8_t)job->attr_count;
   errand->order.input_count = job->input_count;
   errand->order.output_count = job->output_count;
   errand->order.crew = 0;
@@ -68,6 +68,28 @@ static bool may_queue(const pdv_call *call, const pdvi_job *outermost) {
   for (int i = 0; i < call->job->output_count; i++)
     if (pdvi_call_outputs(call)[i]->storage == PDVI_HOLDS_NOTHING) return false;
   return true;
+}
+
+/* The rule runs again with the kernel. */
+static bool are_shapes_known(pdv_call *call) {
+  const pdv_op_def *op = &call->job->op->def;
+  if (!op->shape_rule) return false;
+  pdv_error *error = op->shape_rule(call);
+  pdv_error_release(error);
+  for (int i = 0; i < call->job->output_count; i++)
+    if (pdvi_call_outputs(call)[i]->array.rank == PDVI_NO_SHAPE) return false;
+  return !error;
+}
+
+bool pdvi_remote_is_brief(pdv_call *call) {
+  if (!call->kernel || call->job->op->def.flags & PDV_OP_STATEFUL) return false;
+  for (int i = 0; i < call->job->input_count; i++) {
+    const pdv_tensor *input = call->tensors[i];
+    if (input->device != call->device || input->is_variable ||
+        pdvi_tensor_state(input) != PDVI_READY)
+      return false;
+  }
+  return are_shapes_known(call) && pdvi_outlet_has_room(pdvi_outlet_of_device(call->device));
 }
 
 static pdv_error *run_there(pdv_call *call) {

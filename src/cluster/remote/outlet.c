@@ -61,11 +61,21 @@ static void send_batch(pdvi_outlet *outlet, pdvi_question *question) {
   outlet->batch.size = PDVI_ENVELOPE_BYTES;
 }
 
+static bool is_full(const pdvi_outlet *outlet) {
+  return on_their_way(outlet) >= MOST_BATCHES_ON_THEIR_WAY;
+}
+
+bool pdvi_outlet_has_room(pdvi_outlet *outlet) {
+  pdvi_waiter waiter = pdvi_waiter_at(&outlet->done, true);
+  while (is_full(outlet) && waiter.stage != PDVI_SLEEPING)
+    pdvi_post_pause(outlet->link->client->cluster, &waiter, PDVI_NEVER);
+  return !is_full(outlet);
+}
+
 pdv_error *pdvi_outlet_begin(pdvi_outlet *outlet, pdvi_limit limit) {
   pdv_error *error = pdvi_link_check(outlet->link);
   pdvi_waiter waiter = pdvi_waiter_at(&outlet->done, true);
-  while (!error && on_their_way(outlet) >= MOST_BATCHES_ON_THEIR_WAY)
-    error = pdvi_link_pause(outlet->link, limit, &waiter);
+  while (!error && is_full(outlet)) error = pdvi_link_pause(outlet->link, limit, &waiter);
   if (!error) pthread_mutex_lock(&outlet->lock);
   return error;
 }
@@ -99,8 +109,7 @@ void pdvi_outlet_free(pdvi_outlet *outlet, uint64_t id) {
 
 void pdvi_outlet_flush(pdvi_outlet *outlet) {
   pthread_mutex_lock(&outlet->lock);
-  if (has_orders(outlet) && on_their_way(outlet) < MOST_BATCHES_ON_THEIR_WAY)
-    send_batch(outlet, NULL);
+  if (has_orders(outlet) && !is_full(outlet)) send_batch(outlet, NULL);
   pthread_mutex_unlock(&outlet->lock);
 }
 
