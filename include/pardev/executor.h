@@ -2,8 +2,8 @@
  * without one waits for each op. A parallel device's components follow the scope that feeds them.
  *
  * What can be checked without running an op (attributes, dtypes, placement) fails at once. A later
- * failure poisons what depends on it, stops that scope's later stateful ops, and is reported by the
- * executor's next wait, once. Other ops go on. */
+ * failure poisons what depends on it, stops that scope's later ops that are stateful or take a
+ * variable, and is reported by the executor's next wait, once. Other ops go on. */
 #ifndef PARDEV_EXECUTOR_H
 #define PARDEV_EXECUTOR_H
 

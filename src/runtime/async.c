@@ -45,13 +45,6 @@ pdv_error *pdvi_async_drain(pdv_executor *executor, pdv_scope *limit) {
   return wait_until_at_most(executor, 0, limit);
 }
 
-static bool depends_on_order(const pdvi_job *job) {
-  if (job->op->def.flags & PDV_OP_STATEFUL) return true;
-  for (int i = 0; i < job->input_count; i++)
-    if (job->inputs[i]->is_variable) return true;
-  return false;
-}
-
 /* Jobs on plain devices run in order on the executor's thread, and those on one custom device in
  * order on its threads. Nothing but their inputs orders jobs that take different routes. */
 static pdv_error *keep_order(pdv_executor *executor, pdvi_job *job) {
@@ -63,7 +56,7 @@ static pdv_error *keep_order(pdv_executor *executor, pdvi_job *job) {
   }
   if (!atomic_load_explicit(&executor->mixed_routes, memory_order_relaxed)) return NULL;
   if (atomic_load(&executor->in_flight)) {
-    if (!depends_on_order(job)) return NULL;
+    if (!pdvi_job_depends_on_order(job)) return NULL;
     pdv_error *error = pdvi_async_check_may_wait(executor->context, job->name);
     if (!error) error = pdvi_async_drain(executor, job->scope);
     if (error) return error;

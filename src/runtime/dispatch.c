@@ -152,7 +152,8 @@ __attribute__((noinline)) static bool admit(pdv_call *call) {
     error = await_input(call, input);
     if (!error) inherited = pdv_error_retain(pdvi_tensor_poison(input));
   }
-  if (!error && !inherited && job->reporter && job->op->def.flags & PDV_OP_STATEFUL)
+  /* A variable may lack an update that the failure stopped, so its readers are stopped too. */
+  if (!error && !inherited && job->reporter && pdvi_job_depends_on_order(job))
     inherited = pdvi_call_earlier_failure(call);
   if (inherited) pdvi_call_record_failure(call, inherited);
   pdvi_call_fail(call, error);

@@ -164,6 +164,13 @@ pdvi_job *pdvi_job_outermost(pdvi_job *job) {
   return job;
 }
 
+bool pdvi_job_depends_on_order(const pdvi_job *job) {
+  if (job->op->def.flags & PDV_OP_STATEFUL) return true;
+  for (int i = 0; i < job->input_count; i++)
+    if (job->inputs[i]->is_variable) return true;
+  return false;
+}
+
 void pdvi_job_hold_inputs(pdvi_job *job) {
   for (int i = 0; !job->holds_inputs && i < job->input_count; i++) pdvi_ref(&job->inputs[i]->refs);
   job->holds_inputs = true;

@@ -241,6 +241,9 @@ void pdvi_job_replace_input(pdvi_job *job, int index, pdv_tensor *input);
 /* What has cancelled the job, or NULL; `waiting` is as in pdvi_scope_cancellation. */
 pdv_error *pdvi_job_cancellation(const pdvi_job *job, bool waiting);
 
+/* Whether it is stateful or takes a variable. */
+bool pdvi_job_depends_on_order(const pdvi_job *job);
+
 void pdvi_job_destroy(pdvi_job *job);
 
 /* submit.c: starting a job and waiting for it. */
@@ -274,7 +277,7 @@ static inline void pdvi_call_fail(pdv_call *call, pdv_error *error) {
   if (error) pdvi_call_record_failure(call, pdvi_call_locate(call, error));
 }
 
-/* The earlier async failure that stops the call's job if that is stateful, or NULL. */
+/* The earlier async failure that stops the call's job if that depends on order, or NULL. */
 pdv_error *pdvi_call_earlier_failure(const pdv_call *call);
 
 void pdvi_call_drop_hold(pdv_call *call);

@@ -134,6 +134,19 @@ TEST(a_failure_stops_the_later_stateful_ops_of_its_scope_and_of_those_nested_in_
   EXPECT_ERROR(wait_for_rig(), PDV_DATA_LOSS);
 }
 
+TEST(no_op_reads_a_variable_whose_update_a_failure_has_stopped) {
+  pdv_scope *s = open_async();
+  pdv_tensor *x = floats(s, "1");
+  pdv_tensor *v = pdv_variable(s, x);
+  fail_on(s, x, EVERY_REPLICA);
+  pdv_assign_add(s, v, x);
+  EXPECT_ERROR(pdv_tensor_wait(pdv_add(s, x, v), NULL), PDV_DATA_LOSS);
+  EXPECT_ERROR(pdv_tensor_wait(pdv_read(s, v), NULL), PDV_DATA_LOSS);
+  EXPECT_TENSOR(pdv_add(s, x, x), "2");
+  EXPECT_ERROR(wait_for_rig(), PDV_DATA_LOSS);
+  EXPECT_TENSOR(pdv_neg(async_scope_on(cpu(0)), v), "-1");
+}
+
 TEST(the_wait_reports_the_earliest_submitted_error_not_the_first_to_happen) {
   pdv_scope *s = open_async();
   defer(s, floats(s, "1"));
