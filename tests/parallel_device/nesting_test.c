@@ -36,6 +36,23 @@ TEST_IN_BOTH_MODES(each_unpack_takes_off_one_level) {
   expect_one_group(s, "{{0|1}|2}");
 }
 
+static void negate_a_named_sum(pdv_scope *s, void *plain) {
+  pdv_tensor *x = pdv_neg(s, plain);
+  pdv_request *request = NULL;
+  pdv_scope_fail(s, pdv_start(s, "sum", NULL, &x, 1, &request));
+  if (pdv_scope_error(s) || pdv_scope_fail(s, pdv_request_finish(request, &x))) return;
+  totals[pdv_scope_replica(s)] = value_of(pdv_neg(s, x));
+  pdv_tensor_release(x);
+}
+
+TEST(a_replica_on_a_parallel_device_of_one_takes_plain_tensors_as_any_other_does) {
+  pdv_tensor *plain = floats(open_cpus(2), "3");
+  pdv_scope *alone = scope_on(parallel_over("cpu:1"));
+  EXPECT_OK(pdv_parallel_run(parallel_over("cpu:0,PARALLEL:0"), negate_a_named_sum, plain, NULL));
+  assert_true(totals[0] == 6 && totals[1] == 6);
+  EXPECT_FAILS(alone, pdv_neg(alone, plain), PDV_INVALID_ARGUMENT, "pdv_replicate");
+}
+
 static pdv_scope *open_mesh(void) {
   open_context(4);
   parallel_over("cpu:0-1");
