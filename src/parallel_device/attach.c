@@ -101,6 +101,11 @@ static bool withdraw(pdv_device *device, arrival *self) {
   return was_waiting;
 }
 
+static pdv_error *check_not_removed(const pdv_device *device) {
+  if (!atomic_load(&device->removed)) return NULL;
+  return pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
+}
+
 static pdv_error *await_others(pdv_device *device, arrival *self, pdv_scope *limit) {
   pdvi_member member = {.place = {NULL, self->replica, self->replica, device->replica_count},
                         .scope = limit,
@@ -110,7 +115,9 @@ static pdv_error *await_others(pdv_device *device, arrival *self, pdv_scope *lim
       &member, {"attach to", device->short_name.text, 0}, is_missing, device, 0};
   pdvi_waiter waiter = pdvi_waiter_at(&self->is_answered, true);
   while (!atomic_load(&self->is_answered)) {
-    pdv_error *error = pdvi_patience_pause(&patience, &waiter);
+    /* Those that have yet to come would be refused. */
+    pdv_error *error = check_not_removed(device);
+    if (!error) error = pdvi_patience_pause(&patience, &waiter);
     if (error && withdraw(device, self)) return error;
     pdv_error_release(error);
   }
@@ -149,12 +156,11 @@ static pdv_error *attach(pdv_device *device, int replica, pdv_scope *limit, pdv_
   if (replica < 0 || replica >= device->replica_count)
     return pdv_error_new(PDV_INVALID_ARGUMENT, "replica is %d, but must be 0 to %d", replica,
                          device->replica_count - 1);
-  if (atomic_load(&device->removed))
-    return pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
   if (pdvi_on_library_thread())
     return pdv_error_new(PDV_FAILED_PRECONDITION, "only the user's own threads can attach");
   arrival self = {.replica = replica};
-  pdv_error *error = limit ? pdvi_scope_check(limit) : NULL;
+  pdv_error *error = check_not_removed(device);
+  if (!error && limit) error = pdvi_scope_check(limit);
   if (!error) error = gather(device, &self, limit);
   if (!self.leaf) return error;
 

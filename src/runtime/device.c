@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/wait.h"
 #include "runtime/context.h"
 #include "runtime/fleet.h"
 
@@ -273,6 +274,7 @@ pdv_error *pdv_device_remove(pdv_device *device) {
   error = delist(context, device);
   pthread_mutex_unlock(&context->lock);
   if (error) return pdvi_error_locate(error, __func__, device->short_name.text, -1);
+  pdvi_wake_all();                   /* for threads that wait to attach to it */
   pdv_context_clear_caches(context); /* which closes the queues that hold the device */
   pdv_device_release(device);
   return NULL;

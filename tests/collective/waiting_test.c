@@ -137,6 +137,16 @@ TEST(an_attach_that_gives_up_frees_its_replica) {
   expect_no_complaint();
 }
 
+TEST(an_attach_stops_waiting_when_its_device_is_removed) {
+  open_parallel(2);
+  int first = start_thread(sum_as, &replica_numbers[0]);
+  pdv_device *kept = pdv_device_retain(rig.parallel);
+  AWAIT(others_are_asleep());
+  EXPECT_OK(pdv_device_remove(kept));
+  EXPECT_ERROR(join_thread(first), PDV_FAILED_PRECONDITION, "removed");
+  pdv_device_release(kept);
+}
+
 static void attach_again_and_again(pdv_scope *s UNUSED, int r) {
   for (int i = 0; i < 100; i++) REQUIRE_OK(sum_as(&r));
 }
