@@ -163,7 +163,7 @@ pdv_error *pdv_cluster_gather_trace(pdv_cluster *cluster, const pdv_trace *trace
   pdv_error *error = pdvi_trace_check_stopped(__func__, trace, out_whole, "out_whole");
   if (!error && trace->process_count)
     error = pdv_error_new(PDV_INVALID_ARGUMENT, "the trace is a whole job's already");
-  if (error) return pdvi_cluster_agree(cluster, what, error);
+  if (error || !out_whole) return pdvi_cluster_agree(cluster, what, error);
   pdvi_clock_rounds rounds;
   if ((error = pdvi_clock_measure(cluster, what, &rounds))) return error;
 
