@@ -6,7 +6,8 @@
 
 #include "cluster/wire.h"
 
-/* As pdvi_cluster_gather, but `*out_messages` is NULL in every process except 0. */
+/* As pdvi_cluster_gather, but `*out_messages` is NULL in every process except 0. One that
+ * has an error may give it to pdvi_cluster_agree instead. */
 pdv_error *pdvi_cluster_funnel(pdv_cluster *cluster, const char *what, const pdvi_writer *message,
                                pdv_error *error, pdvi_reader **out_messages);
 

@@ -89,11 +89,10 @@ static pdv_error *compare_with(const pdv_checkpoint *checkpoint, pdvi_reader fir
 }
 
 pdv_error *pdvi_checkpoint_compare(pdv_cluster *cluster, const char *what, pdv_scope *scope,
-                                   const pdv_checkpoint *checkpoint, pdv_tensor *const *values,
-                                   pdv_error *error) {
+                                   const pdv_checkpoint *checkpoint, pdv_tensor *const *values) {
   pdvi_writer message;
   pdvi_writer_open(&message);
-  if (!error) error = describe(&message, scope, checkpoint, values);
+  pdv_error *error = describe(&message, scope, checkpoint, values);
   pdvi_reader *messages = NULL;
   error = pdvi_cluster_funnel(cluster, what, &message, error, &messages);
   pdvi_writer_close(&message);

@@ -12,11 +12,10 @@ pdv_cluster *pdvi_checkpoint_cluster(const pdv_scope *scope, const pdv_checkpoin
 pdv_error *pdvi_checkpoint_check_spans(const pdv_checkpoint *checkpoint);
 
 /* Collective. `values` has each variable's, and the replicas here agree on those that are mirrored.
- * It fails in all processes unless they have the same list and the same mirrored bits. It takes
- * `error`, and with one it reads nothing. */
+ * It fails in all processes unless they have the same list and the same mirrored bits. A process
+ * that has failed before it calls pdvi_cluster_agree instead. */
 pdv_error *pdvi_checkpoint_compare(pdv_cluster *cluster, const char *what, pdv_scope *scope,
-                                   const pdv_checkpoint *checkpoint, pdv_tensor *const *values,
-                                   pdv_error *error);
+                                   const pdv_checkpoint *checkpoint, pdv_tensor *const *values);
 
 /* Adds a value that one replica has to a message for process 0, which reads it as a tensor of
  * `scope` on the host. */

@@ -15,6 +15,8 @@
 #include "runtime/scope.h"
 #include "runtime/tensor.h"
 
+static const char what[] = "pdv_checkpoint_restore";
+
 typedef struct restorer {
   const pdv_file *file;
   const pdv_checkpoint *checkpoint;
@@ -184,6 +186,12 @@ static pdv_error *assign_all(const restorer *r) {
                            pdvi_quote(checkpoint->names[begun - 1]).text, begun - 1);
 }
 
+/* Each process has opened the file for itself, and one may have found an older copy. */
+static pdv_error *assign_in_job(const restorer *r, pdv_scope *scope) {
+  pdv_error *error = pdvi_checkpoint_compare(r->cluster, what, scope, r->checkpoint, r->values);
+  return error ? error : pdvi_cluster_agree(r->cluster, what, assign_all(r));
+}
+
 static pdv_error *match_all(restorer *r) {
   const pdv_checkpoint *checkpoint = r->checkpoint;
   size_t entries = (size_t)pdvi_checkpoint_entry_count(checkpoint) + 1;
@@ -209,13 +217,10 @@ pdv_error *pdv_checkpoint_restore(pdv_scope *scope, const pdv_file *file,
     pdv_scope_set_executor(loader, NULL);
     error = load_all(&r, loader);
   }
-  /* Each process has opened the file for itself, and one may have found an older copy. */
-  if (r.cluster)
-    error = pdvi_checkpoint_compare(r.cluster, __func__, loader, &chosen, r.values, error);
-  if (!error) {
-    error = assign_all(&r);
-    if (r.cluster) error = pdvi_cluster_agree(r.cluster, __func__, error);
-  }
+  if (!error)
+    error = r.cluster ? assign_in_job(&r, loader) : assign_all(&r);
+  else if (r.cluster)
+    error = pdvi_cluster_agree(r.cluster, what, error);
   if (loader) error = pdvi_error_first(error, pdv_scope_close(loader));
   pdvi_free(r.entries);
   pdvi_free(r.values);

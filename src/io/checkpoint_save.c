@@ -16,6 +16,8 @@
 
 enum { RUN_BYTES = 1 << 19 };
 
+static const char what[] = "pdv_checkpoint_save";
+
 typedef struct contents {
   pdv_scope *scope;       /* sync; it holds the snapshots */
   char *staging;          /* for two runs */
@@ -177,13 +179,11 @@ static pdv_error *write_file(const contents *file, pdv_scope *scope, const char 
   return pdv_save_safetensors(path, file->names, file->tensors, file->count, &options);
 }
 
-/* Takes `error`. Process 0 writes for all, once it has the other replicas' own values. */
+/* Process 0 writes for all, once it has the other replicas' own values. */
 static pdv_error *write_for_job(pdv_cluster *cluster, contents *file, pdv_scope *scope,
-                                const char *path, const pdv_checkpoint *checkpoint,
-                                pdv_error *error) {
-  static const char what[] = "pdv_checkpoint_save";
-  if (!error) error = pdvi_checkpoint_check_spans(checkpoint);
-  error = pdvi_checkpoint_compare(cluster, what, file->scope, checkpoint, file->snapshots, error);
+                                const char *path, const pdv_checkpoint *checkpoint) {
+  pdv_error *error =
+      pdvi_checkpoint_compare(cluster, what, file->scope, checkpoint, file->snapshots);
   if (error) return error;
   pdvi_writer message;
   pdvi_writer_open(&message);
@@ -219,18 +219,21 @@ pdv_error *pdv_checkpoint_save(pdv_scope *scope, const char *path,
   contents file = {0};
   pdv_error *error = pdvi_checkpoint_begin(scope, checkpoint, &chosen);
   if (!path) error = pdvi_error_first(pdvi_null_argument(__func__, "path"), error);
+  pdv_cluster *cluster = pdvi_checkpoint_cluster(scope, &chosen);
   if (!error) error = check_keys(&chosen);
+  if (!error && cluster) error = pdvi_checkpoint_check_spans(&chosen);
   if (!error) {
     file.scope = pdv_scope_nest(scope);
     pdv_scope_set_executor(file.scope, NULL);
     error = gather(&file, &chosen);
   }
-  if (path) error = pdvi_about(path, error);
-  pdv_cluster *cluster = pdvi_checkpoint_cluster(scope, &chosen);
-  if (cluster)
-    error = write_for_job(cluster, &file, scope, path, &chosen, error);
-  else if (!error)
-    error = write_file(&file, scope, path, &chosen);
+  if (error) {
+    if (path) error = pdvi_about(path, error);
+    if (cluster) error = pdvi_cluster_agree(cluster, what, error);
+  } else {
+    error = cluster ? write_for_job(cluster, &file, scope, path, &chosen)
+                    : write_file(&file, scope, path, &chosen);
+  }
   discard(&file);
   return error;
 }
