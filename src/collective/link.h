@@ -50,10 +50,16 @@ typedef struct pdvi_linker {
   void (*review)(pdvi_named_call *call, pdv_error *error);
 } pdvi_linker;
 
+/* Takes `error`, and adds where the replica that it blames is. */
+pdv_error *pdvi_fleet_locate(const pdvi_fleet *fleet, pdv_error *error);
+
 /* As pdvi_make_call, pdvi_circle_skip and pdvi_join, for a member of a linked circle. */
 pdv_error *pdvi_linked_call(const pdvi_member *member, const pdvi_entry *entry, int64_t *out_rows);
 void pdvi_linked_skip(const pdvi_member *member, pdv_error *error);
 pdv_error *pdvi_linked_join(const pdvi_member *member, int *out_busiest);
+
+/* Joins are counted apart from other calls there. */
+void pdvi_linked_skip_join(const pdvi_member *member, pdv_error *error);
 
 /* pdvi_waiter_pause, for a wait that another process may end. `assembly` may be NULL. */
 static inline void pdvi_assembly_pause(const pdvi_assembly *assembly, pdvi_waiter *waiter,

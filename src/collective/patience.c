@@ -36,14 +36,18 @@ int pdvi_patience_describe(const pdvi_patience *patience, pdvi_text *text) {
   return list_missing(patience, text);
 }
 
+pdv_error *pdvi_member_cancellation(const pdvi_member *member, bool waiting) {
+  if (atomic_load(&member->context->closed)) return pdvi_context_closed_error();
+  if (member->job) return pdvi_job_cancellation(member->job, waiting);
+  if (member->scope) return pdvi_scope_cancellation(member->scope, waiting);
+  return waiting ? pdvi_schedule_cancellation() : NULL;
+}
+
 static pdv_error *interruption(const pdvi_member *member) {
   const pdvi_group *group = member->place.group;
   if (group && atomic_load(&group->removed))
     return pdv_error_new(PDV_FAILED_PRECONDITION, "group %d was removed", group->id);
-  if (atomic_load(&member->context->closed)) return pdvi_context_closed_error();
-  if (member->job) return pdvi_job_cancellation(member->job, true);
-  return member->scope ? pdvi_scope_cancellation(member->scope, true)
-                       : pdvi_schedule_cancellation();
+  return pdvi_member_cancellation(member, true);
 }
 
 pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t *out_ask_at) {

@@ -28,6 +28,9 @@ typedef struct pdvi_patience {
   int stalls; /* reported so far */
 } pdvi_patience;
 
+/* As pdvi_job_cancellation. Unless `waiting`, any thread may ask, and no user's code runs. */
+pdv_error *pdvi_member_cancellation(const pdvi_member *member, bool waiting);
+
 /* The error to give the call up with; or NULL, and when to ask again. */
 pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t *out_ask_at);
 

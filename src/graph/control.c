@@ -15,6 +15,7 @@
 #include "runtime/executor.h"
 #include "runtime/frame.h"
 #include "runtime/recorder.h"
+#include "runtime/turns.h"
 
 #define REFUSE(...) pdv_error_new(PDV_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -325,7 +326,7 @@ static pdv_error *perform(pdv_scope *scope, const pdvi_request *given) {
   /* A job that has taken the body may have freed it. */
   bool has_started = body && (!callback.release || body->has_started);
   if (error && !has_started) keep_in_step(scope, kind, body, error);
-  if (error && !has_started) pdvi_skip_in_fleet(scope, request.op, error);
+  if (error && !has_started) pdvi_skip_turn(scope, given, error);
   pdvi_body_detach(&callback);
   pdvi_bytes_free(inputs);
   return error ? pdvi_error_locate(error, request.name, NULL, -1) : NULL;

@@ -10,6 +10,7 @@
 #include "runtime/context.h"
 #include "runtime/executor.h"
 #include "runtime/scope.h"
+#include "runtime/turns.h"
 
 /* A thread that waits for the others to attach. */
 typedef struct pdvi_arrival {
@@ -45,13 +46,17 @@ static pdv_error *make_leaves(pdv_device *device, pdv_call **leaves) {
   pdv_scope *scope = pdv_scope_open(device);
   pdvi_job *job = NULL;
   pdv_error *error = pdvi_job_make_unattended(scope, &attach_op, &job);
-  if (!error) {
+  if (error) {
+    pdvi_skip_turn(scope, &(pdvi_request){.op = &attach_op}, error);
+  } else {
+    if (pdvi_fleet_of(device)) pdvi_await_turn(scope, device);
     cpu_set_t allowed;
     bool crowded = sched_getaffinity(getpid(), sizeof allowed, &allowed) ||
                    CPU_COUNT(&allowed) < device->replica_count;
     pdv_call *root = pdvi_job_call(job);
     pdvi_call_number_replicas(root);
     error = pdvi_meeting_open(root, crowded);
+    if (error && !job->met) pdvi_job_skip_turn(job, error);
     if (error)
       pdvi_call_drop_hold(root);
     else

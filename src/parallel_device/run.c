@@ -6,6 +6,7 @@
 #include "runtime/executor.h"
 #include "runtime/job.h"
 #include "runtime/scope.h"
+#include "runtime/turns.h"
 
 static const pdvi_op run_op = {.def = {.size = sizeof(pdv_op_def),
                                        .name = "run",
@@ -38,7 +39,7 @@ static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callb
   pdvi_request request = {.op = &run_op, .name = run_op.def.name, .callback = callback};
   pdv_error *error = await_inbound(device, scope);
   if (error)
-    pdvi_skip_in_fleet(scope, &run_op, error);
+    pdvi_skip_turn(scope, &request, error);
   else
     error = pdvi_execute(scope, &request);
   return pdvi_error_first(error, pdv_scope_close(scope));

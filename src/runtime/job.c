@@ -11,6 +11,7 @@
 #include "runtime/recorder.h"
 #include "runtime/scope.h"
 #include "runtime/split_writes.h"
+#include "runtime/turns.h"
 
 enum { LONGEST_OP_NAME = 1024 };
 
@@ -275,12 +276,6 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
     pdvi_tally_writes(within, request->inputs[__builtin_ctz(updated)], 1);
 }
 
-void pdvi_skip_in_fleet(const pdv_scope *scope, const pdvi_op *op, pdv_error *error) {
-  if (!scope || !scope->context || scope->within) return;
-  pdvi_fleet *fleet = pdvi_fleet_of(scope->device);
-  if (fleet && op && op->def.flags & PDV_OP_COLLECTIVE) fleet->skip(fleet, op, error);
-}
-
 pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
   pdvi_yield(PDVI_STEP);
   pdv_error *error = pdvi_scope_check(scope);
@@ -303,7 +298,7 @@ pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
   if (scope && scope->within) account_for_replica(scope, request, met, error);
   /* An op that performs itself does its own accounts, until a job takes its callback over. */
   if (error && !met && request->op && !(request->op->perform && !is_made))
-    pdvi_skip_in_fleet(scope, request->op, error);
+    pdvi_skip_turn(scope, request, error);
   pdvi_yield(PDVI_STEP);
   return error;
 }

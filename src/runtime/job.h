@@ -204,10 +204,6 @@ static inline void pdvi_call_number_replicas(pdv_call *call) {
   if (fleet) call->replica = fleet->here[0];
 }
 
-/* An op on that scope failed before any replica had it. If it is a collective, it still takes its
- * turn among those of a fleet. `op` may be NULL. */
-void pdvi_skip_in_fleet(const pdv_scope *scope, const pdvi_op *op, pdv_error *error);
-
 /* job.c: from a request to its results. */
 
 /* The second leaves out the scope's recorder, and the op's own way of being performed. */

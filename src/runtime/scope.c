@@ -9,6 +9,7 @@
 #include "runtime/frame.h"
 #include "runtime/job.h"
 #include "runtime/recorder.h"
+#include "runtime/turns.h"
 
 #define INTERRUPT_NANOSECONDS (PDVI_SECOND / 20)
 
@@ -45,9 +46,10 @@ static pdv_scope *new_scope(pdv_executor *runner, pdv_device *device) {
 pdv_scope *pdv_scope_open(pdv_device *device) {
   if (!device) return &null_scope;
   pdv_executor *runner = pdvi_executor_borrow(device->context);
-  if (!runner) return &no_memory_scope;
-  pdv_scope *scope = new_scope(runner, device);
-  if (!is_real(scope)) pdvi_executor_return(runner);
+  pdv_scope *scope = runner ? new_scope(runner, device) : &no_memory_scope;
+  if (is_real(scope)) return scope;
+  if (runner) pdvi_executor_return(runner);
+  pdvi_lose_turns(device, pdvi_out_of_memory());
   return scope;
 }
 
@@ -82,6 +84,7 @@ pdv_scope *pdv_scope_nest(pdv_scope *parent) {
   if (!is_real(scope)) {
     /* Collectives in a static scope take no turn. */
     pdvi_scope_fail_replica(parent, pdvi_out_of_memory());
+    if (!parent->within) pdvi_lose_turns(parent->device, pdvi_out_of_memory());
     return scope;
   }
   pdvi_ref(&parent->refs);
@@ -106,6 +109,7 @@ pdv_scope *pdv_scope_nest(pdv_scope *parent) {
 
 pdv_scope *pdvi_scope_nest_on(pdv_scope *parent, pdv_device *device) {
   pdv_scope *scope = pdv_scope_nest(parent);
+  if (scope == &no_memory_scope && !parent->within) pdvi_lose_turns(device, pdvi_out_of_memory());
   if (scope->recorder) pdvi_scope_set_recorder(scope, NULL);
   pdv_scope_set_executor(scope, NULL);
   pdv_scope_set_device(scope, device);

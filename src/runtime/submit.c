@@ -9,6 +9,7 @@
 #include "runtime/job.h"
 #include "runtime/scope.h"
 #include "runtime/split_writes.h"
+#include "runtime/turns.h"
 
 /* After an interruption, replicas get this long to stop and to say why, which tells the user more
  * than that the caller gave up. */
@@ -28,6 +29,14 @@ static pdv_error *check_may_use_team(const pdv_call *call) {
                        "callback; a replica has the scope that it was given");
 }
 
+/* One that is queued on a wrapper stays behind the others there. */
+static void keep_order(pdvi_job *job) {
+  pdv_device *device = pdvi_job_call(job)->device;
+  bool is_queued = job->scope->executor && !(device->table.flags & PDV_DEVICE_FANS_OUT);
+  if (!job->scope->within && !is_queued && pdvi_fleet_of(device))
+    pdvi_await_turn(job->scope, device);
+}
+
 static pdv_error *place(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
   pdv_context *context = job->scope->context;
@@ -43,6 +52,7 @@ static pdv_error *place(pdvi_job *job) {
   if (!error && device->has_team) error = check_may_use_team(call);
   if (!error) error = pdvi_call_prepare(call);
   if (error) return pdvi_call_locate(call, error);
+  if (job->op->def.flags & PDV_OP_COLLECTIVE) keep_order(job);
   if (job->op->def.updated_inputs || pdvi_op_has_callback(job->op))
     job->clock = call->in_team && job->scope->within->job->clock
                      ? job->scope->within->job->clock
@@ -64,8 +74,7 @@ void pdvi_job_finish(pdvi_job *job) {
   pdv_call *call = pdvi_job_call(job);
   if (call->error) pdvi_poison_split_writes(job);
   if (!job->reporter && !job->abandoned) return;
-  if (job->reporter && call->error && !job->met)
-    pdvi_skip_in_fleet(job->scope, job->op, call->error);
+  if (job->reporter && call->error && !job->met) pdvi_job_skip_turn(job, call->error);
   pdv_executor *reporter = job->reporter;
   pdv_scope *scope = job->scope;
   uint64_t ticket = reporter ? job->ticket : 0;

@@ -1,5 +1,6 @@
 /* Calls across processes that go wrong: everyone gets the cause, and the next call is right. */
 #include "cluster/fleets.h"
+#include "collective/named_call.h"
 
 static pdv_error *sum_zeros(pdv_scope *s, int64_t count) {
   static const float zeros[1000];
@@ -95,18 +96,39 @@ static void freeze_on_data(loopback_message *message, void *arg UNUSED) {
   if (message->tag >= 1000 && !latch_has(&reached[0], 1)) setup.job.frozen[1] = true;
 }
 
-static void lose_a_process_midway(pdv_scope *s, int r) {
-  pdv_error *error = sum_within(s, r ? 100 : 0.2, 1000);
-  REQUIRE_ERROR(error, PDV_DEADLINE_EXCEEDED, "process 0 waits for process 1");
-  latch_signal(&reached[0]);
-  setup.job.frozen[1] = false;
-  REQUIRE_ERROR(sum_zeros(s, 1), PDV_DEADLINE_EXCEEDED, "no data has moved");
+static void *cancel_once_frozen(void *scope) {
+  AWAIT(setup.job.frozen[1]);
+  pdv_scope_cancel(scope);
+  return NULL;
 }
 
-TEST(a_process_that_freezes_while_data_moves_breaks_the_cluster) {
-  setup.job = (loopback){.options.chunk_bytes = 64, .tamper = freeze_on_data};
-  setup.close_error = "no data has moved";
-  on_replicas("01", lose_a_process_midway);
+/* Replica 1 is not the first of its process. */
+static void give_up_midway(pdv_scope *s, int r, bool by_cancelling) {
+  pdv_scope *inner = pdv_scope_nest(s);
+  pthread_t canceller;
+  if (r == 1 && !by_cancelling) pdv_scope_set_deadline(inner, 0.5);
+  if (r == 1 && by_cancelling && pthread_create(&canceller, NULL, cancel_once_frozen, inner))
+    abort();
+  int64_t began = pdvi_now();
+  pdv_code code = by_cancelling ? PDV_CANCELLED : PDV_DEADLINE_EXCEEDED;
+  REQUIRE_ERROR(sum_zeros(inner, 1000), code, "process 0 waits for process 1");
+  REQUIRE(pdvi_now() - began < 10 * PDVI_SECOND); /* the cluster's own limit is 20 */
+  latch_signal(&reached[0]);
+  setup.job.frozen[1] = false;
+  if (r == 1 && by_cancelling) pthread_join(canceller, NULL);
+  pdv_error_release(pdv_scope_close(inner));
+  REQUIRE_ERROR(sum_zeros(s, 1), code, "no data has moved");
+}
+
+static void cancel_midway(pdv_scope *s, int r) { give_up_midway(s, r, true); }
+static void time_out_midway(pdv_scope *s, int r) { give_up_midway(s, r, false); }
+
+TEST(a_deadline_or_cancellation_while_data_is_stuck_breaks_the_cluster) {
+  for (int i = 0; i < 2; i++) {
+    setup.job = (loopback){.options.chunk_bytes = 64, .tamper = freeze_on_data};
+    setup.close_error = "no data has moved";
+    on_replicas("001", i ? cancel_midway : time_out_midway);
+  }
 }
 
 static void fail_on_replica_3(pdv_scope *s, int r) {
@@ -154,6 +176,65 @@ PROCESS_TEST(an_op_that_fails_in_one_process_takes_its_turn, "001") {
   REQUIRE_OK(pdv_executor_create(p->context, NULL, &executor));
   for (int i = 0; i < 6; i++) fail_before_fanning_out(p, i % 2 ? executor : NULL, i / 2);
   REQUIRE_OK(pdv_executor_close(executor));
+}
+
+static pdv_tensor *tens(pdv_scope *s, int count) {
+  return pdv_full(s, PDV_INT32, 0, NULL, 10 * count);
+}
+
+/* Process 1's first sum is still queued on the wrapping device when its second is due. */
+static void overtake(process *p, pdv_device *wrapper, pdv_executor *executor, bool is_refused) {
+  pdv_fault delay = {sizeof delay, PDV_FAULT_DELAY, .op = "neg", .seconds = 0.03};
+  if (p->rank) REQUIRE_OK(pdv_fault_add(wrapper, &delay));
+  pdv_scope *s = pdv_scope_open(wrapper);
+  pdv_scope *other = pdv_scope_open(is_refused ? wrapper : p->device);
+  pdv_tensor *x = tens(other, 2);
+  pdv_scope_set_executor(s, executor);
+  pdv_tensor *first = pdv_allreduce(s, pdv_neg(s, tens(s, 1)), PDV_SUM);
+  if (is_refused && p->rank) pdv_scope_fail(other, injected());
+  if (!p->rank) REQUIRE_OK(pdv_tensor_wait(first, NULL));
+  pdv_tensor *second = pdv_allreduce(other, x, PDV_SUM);
+  if (!is_refused) REQUIRE_TENSOR(pdv_unpack(other, second, 0), "40");
+  REQUIRE_ERROR(pdv_scope_close(other), is_refused ? PDV_DATA_LOSS : PDV_OK);
+  REQUIRE_TENSOR(pdv_unpack(s, pdv_unpack(s, first, 0), 0), "-20");
+  REQUIRE_OK(pdv_scope_close(s));
+  pdv_fault_clear(wrapper);
+}
+
+PROCESS_TEST(no_op_takes_the_turn_of_one_that_is_queued_on_a_wrapper, "01") {
+  pdv_executor *executor = NULL;
+  pdv_device *wrapper = NULL;
+  REQUIRE_OK(pdv_executor_create(p->context, NULL, &executor));
+  REQUIRE_OK(pdv_fault_device_create(p->device, &wrapper));
+  overtake(p, wrapper, executor, true);
+  overtake(p, wrapper, executor, false);
+  REQUIRE_OK(pdv_executor_close(executor));
+}
+
+FLEET_TEST(a_join_that_is_refused_fails_the_others_joins, "001") {
+  for (int culprit = 0; culprit < 3; culprit++) {
+    REQUIRE_FAILS(s,
+                  (pdv_scope_set_deadline(s, 2),
+                   r == culprit ? pdv_scope_fail(s, injected()) : NULL, pdv_join(s)),
+                  PDV_DATA_LOSS, "injected");
+    require_in_step(s);
+  }
+}
+
+/* As a loop does that goes on, in a scope that has failed. */
+FLEET_TEST(calls_that_fail_after_a_departure_leave_no_record, "01") {
+  if (r) return;
+  for (int i = 0; i < 100; i++) {
+    REQUIRE_ERROR(sum_zeros(s, 1), PDV_FAILED_PRECONDITION, "replica 1 returned", "in process 1");
+    REQUIRE_ERROR(sum_zeros(s, -1), PDV_INVALID_ARGUMENT);
+  }
+  pdvi_member member;
+  REQUIRE_OK(pdvi_member_of_scope(s, 0, &member));
+  int records = 0;
+  pdvi_assembly_lock(member.assembly);
+  for (pdvi_named_call *call = NULL; (call = pdvi_named_next(member.assembly, call));) records++;
+  pdvi_assembly_unlock(member.assembly);
+  REQUIRE(records <= 1);
 }
 
 PROCESS_TEST(a_run_puts_processes_back_in_step, "001") {

@@ -65,21 +65,6 @@ static void announce(const pdvi_named_call *call, pdvi_news kind, const pdv_erro
   pdvi_ballot_broadcast(call, &message);
 }
 
-/* Takes `error`, and adds where the replica that it blames is. */
-static pdv_error *with_process(const pdvi_named_call *call, pdv_error *error) {
-  const pdvi_fleet *fleet = call->assembly->fleet;
-  int replica = pdv_error_replica(error);
-  if (replica < 0 || replica >= fleet->count) return error;
-  char where[64];
-  pdvi_text text = pdvi_text_in(where, sizeof where);
-  pdvi_text_add(&text, " (replica %d is in process %d)", replica, fleet->process_of[replica]);
-  if (strstr(pdv_error_message(error), where)) return error;
-  pdv_error *longer =
-      pdvi_error_located(pdv_error_code(error), replica, "%s%s", pdv_error_message(error), where);
-  pdv_error_release(error);
-  return longer;
-}
-
 static void add_errand(pdvi_hub *hub, pdvi_named_call *call) {
   call->next_decided = NULL;
   *(hub->last_errand ? &hub->last_errand->next_decided : &hub->first_errand) = call;
@@ -106,7 +91,7 @@ static void drop_doubt(pdvi_ballot *ballot) {
 
 /* Takes `error`, which may be NULL. Callbacks must not run under the lock. */
 static void conclude(pdvi_named_call *call, pdv_error *error) {
-  call->error = error ? with_process(call, error) : NULL;
+  call->error = error ? pdvi_fleet_locate(call->assembly->fleet, error) : NULL;
   drop_doubt(call->ballot);
   if (call->title.sort == PDVI_NAMED_CALL && is_awaited(call, true))
     hand_over(call, PDVI_DECIDED);
@@ -126,7 +111,8 @@ static void decide_if_complete(pdvi_named_call *call) {
   pdv_error *error = pdvi_plan_match(&call->roll, pdvi_named_label(call, NULL), &call->plan);
   bool has_part = !error && call->plan.leader && is_awaited(call, false);
   /* A join is not stalled while the others get on with their calls. */
-  if (call->plan.active < call->roll.size) atomic_store(&call->circle->named_at, pdvi_now());
+  if (!error && call->plan.active < call->roll.size)
+    atomic_store(&call->circle->named_at, pdvi_now());
   if (has_part && !call->plan.all_staged) {
     drop_doubt(call->ballot);
     hand_over(call, PDVI_MOVING);
@@ -363,7 +349,10 @@ static int64_t watch_gathering(pdv_request *request) {
 }
 
 int64_t pdvi_ballot_watch(pdv_request *request) {
-  return is_gathering(request->call) ? watch_gathering(request) : PDVI_NEVER;
+  if (is_gathering(request->call)) return watch_gathering(request);
+  /* Only this thread may ask the user's hook. The flow then finds the scope cancelled. */
+  pdv_error_release(pdvi_member_cancellation(&request->member, true));
+  return PDVI_NEVER;
 }
 
 /* With the lock, which it lets go of meanwhile. False if the call is to be visited again. */
@@ -372,7 +361,7 @@ static bool run_errand(pdvi_hub *hub, pdvi_named_call *call, bool *out_moved) {
   if (atomic_load(&call->stage) == PDVI_MOVING) {
     pdv_error *error = NULL;
     if (!pdvi_flow_advance(call, out_moved, &error)) return false;
-    call->error = error ? with_process(call, error) : NULL;
+    call->error = error ? pdvi_fleet_locate(call->assembly->fleet, error) : NULL;
     pdv_error_release(ballot->setback);
     ballot->setback = NULL;
     atomic_store(&call->stage, PDVI_DECIDED);

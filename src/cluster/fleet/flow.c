@@ -11,8 +11,7 @@
 /* Lower tags are left to other users of the post. */
 enum { FIRST_TAG = 1000, LANES = 2 };
 
-/* A deadline that has passed ends a flow only after this much silence, since it costs the cluster.
- */
+/* A deadline or a cancellation ends a flow only after this much silence: it costs the cluster. */
 #define LEAST_SILENCE_NANOSECONDS PDVI_SECOND
 
 static const pdvi_member *first_member(const pdvi_flow *flow) {
@@ -273,6 +272,24 @@ static pdv_error *await_ready(pdvi_flow *flow) {
   return NULL;
 }
 
+/* With what code a member here would give up the wait by now; or PDV_OK. */
+static pdv_code impatience(const pdvi_flow *flow, int64_t now) {
+  const pdvi_party *self = &flow->parties[flow->self];
+  int64_t deadline = pdvi_after(flow->silent_since, pdvi_cluster_options(flow->cluster)->seconds);
+  for (int i = 0; i < self->count; i++) {
+    const pdvi_member *member = &flow->call->requests[self->ranks[i]].member;
+    pdv_error *cancellation = pdvi_member_cancellation(member, false);
+    pdv_code code = pdv_error_code(cancellation);
+    pdv_error_release(cancellation);
+    if (code != PDV_OK) return code;
+    double seconds = member->context->options.collective_seconds;
+    deadline = pdvi_sooner(deadline, member->deadline != PDVI_NEVER
+                                         ? member->deadline
+                                         : pdvi_after(flow->silent_since, seconds));
+  }
+  return now < deadline ? PDV_OK : PDV_DEADLINE_EXCEEDED;
+}
+
 /* The others may be half way, and so there is no giving up but for good. */
 static void watch_silence(pdvi_flow *flow) {
   if (flow->has_moved) flow->silent_since = 0;
@@ -280,13 +297,8 @@ static void watch_silence(pdvi_flow *flow) {
   int64_t now = pdvi_now();
   if (!flow->silent_since) flow->silent_since = now;
   if (now - flow->silent_since < LEAST_SILENCE_NANOSECONDS) return;
-  const pdvi_member *member = first_member(flow);
-  int64_t deadline =
-      member->deadline != PDVI_NEVER
-          ? member->deadline
-          : pdvi_after(flow->silent_since, member->context->options.collective_seconds);
-  double seconds = pdvi_cluster_options(flow->cluster)->seconds;
-  if (now < pdvi_sooner(deadline, pdvi_after(flow->silent_since, seconds))) return;
+  pdv_code code = impatience(flow, now);
+  if (code == PDV_OK) return;
   const pdvi_named_call *call = flow->call;
   pdvi_label label = pdvi_named_label(call, pdvi_kind_name(call->plan.leader->kind));
   char who[32] = "another process";
@@ -297,7 +309,7 @@ static void watch_silence(pdvi_flow *flow) {
     replica = pdvi_roll_replica(&call->roll, flow->parties[flow->awaited].ranks[0]);
   }
   pdvi_post_break(flow->cluster,
-                  pdvi_error_located(PDV_DEADLINE_EXCEEDED, replica,
+                  pdvi_error_located(code, replica,
                                      "%s: no data has moved for %.1f s; process %d waits for %s",
                                      pdvi_format_label(&label).text,
                                      (double)(now - flow->silent_since) / PDVI_SECOND,

@@ -37,8 +37,15 @@ static void send_departure(const pdvi_squad *squad, uint64_t meeting, int replic
   pdvi_writer_close(&message);
 }
 
+static void fail_calls(const pdvi_assembly *assembly, int replica) {
+  for (pdvi_named_call *call = NULL; (call = pdvi_named_next(assembly, call));)
+    pdvi_ballot_lose(call, replica);
+}
+
 static void announce_departure(pdvi_assembly *assembly, int replica, pdv_error *error) {
   const pdvi_squad *squad = pdvi_squad_of(assembly->fleet);
+  /* The others will fail the calls that have no vote from here, so none may get one for it. */
+  fail_calls(assembly, replica);
   /* An op that ends well has made its one call, and a message for each would double the cost. */
   if (error || assembly->sitting->has_callbacks)
     send_departure(squad, assembly->number, replica, error, squad->fleet.process);
@@ -46,8 +53,7 @@ static void announce_departure(pdvi_assembly *assembly, int replica, pdv_error *
 
 static void lose_replica(pdvi_assembly *assembly, int replica, pdv_error *error) {
   pdvi_assembly_lose(assembly, replica, error);
-  for (pdvi_named_call *call = NULL; (call = pdvi_named_next(assembly, call));)
-    pdvi_ballot_lose(call, replica);
+  fail_calls(assembly, replica);
 }
 
 void pdvi_sitting_lose_process(pdvi_sitting *sitting, int process, pdv_error *error) {

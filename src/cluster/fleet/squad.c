@@ -57,6 +57,15 @@ static void release(pdvi_fleet *fleet) {
   pdvi_cluster_release(cluster);
 }
 
+static void lose_count(pdvi_fleet *fleet, pdv_error *cause) {
+  pdv_cluster *cluster = pdvi_squad_of(fleet)->hub->cluster;
+  pdv_error *error = pdv_error_new(pdv_error_code(cause), "process %d lost count of its calls: %s",
+                                   fleet->process, pdv_error_message(cause));
+  pdvi_post_lock(cluster);
+  pdvi_post_break(cluster, error);
+  pdvi_post_unlock(cluster);
+}
+
 static void list_replicas(pdvi_squad *squad, const pdvi_fleet_def *def) {
   pdvi_fleet *fleet = &squad->fleet;
   for (int replica = 0; replica < def->count; replica++) {
@@ -99,6 +108,7 @@ pdv_error *pdvi_fleet_enrol(pdv_cluster *cluster, const pdvi_fleet_def *def, pdv
   if (!squad) return pdvi_out_of_memory();
   squad->fleet.release = release;
   squad->fleet.skip = pdvi_sitting_skip;
+  squad->fleet.lose_count = lose_count;
   squad->fleet.linker = &pdvi_fleet_linker;
   squad->fleet.count = def->count;
   squad->fleet.process = pdv_cluster_rank(cluster);
