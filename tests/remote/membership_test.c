@@ -91,6 +91,13 @@ TEST(a_worker_whose_channel_fails_is_named_to_those_who_wait_for_it) {
   EXPECT_ERROR(pdv_executor_wait(rig_executor(), NULL), PDV_UNAVAILABLE, "worker 0 (process 1)");
 }
 
+TEST(closing_the_cluster_before_the_context_ends_the_workers_too) {
+  pdv_tensor *x = floats(open_workers(1), "1");
+  workers.is_over = true;
+  AWAIT(workers.contexts == 0);
+  EXPECT_ERROR(read_float(x), PDV_FAILED_PRECONDITION, "worker 0 (process 1)", "closed");
+}
+
 TEST(bad_options_are_refused_and_the_context_can_still_connect) {
   start_workers(2);
   const struct {

@@ -3,7 +3,6 @@
 struct workers workers;
 
 static pthread_t launcher;
-static atomic_bool is_over;
 
 static void count_bytes(void *arg UNUSED, const pdv_event *event) {
   if (event->kind == PDV_EVENT_ALLOCATE) workers.bytes += (long long)event->bytes;
@@ -29,7 +28,7 @@ static pdv_error *prepare(pdv_context *context, void *arg UNUSED) {
 static pdv_error *process_main(pdv_cluster *cluster, void *arg UNUSED) {
   if (pdv_cluster_rank(cluster) == 0) {
     workers.cluster = cluster;
-    while (!is_over) nap(1e-3);
+    while (!workers.is_over) nap(1e-3);
     return NULL;
   }
   pdv_context_options context = {
@@ -44,7 +43,7 @@ static void *launch(void *arg UNUSED) { return loopback_run(&workers.job, proces
 static void end_workers(void) {
   void *error = NULL;
   for (int i = 0; i < workers.job.size; i++) workers.job.frozen[i] = false;
-  is_over = true;
+  workers.is_over = true;
   pthread_join(launcher, &error);
   bool may_fail = workers.may_fail;
   int contexts = workers.contexts;
@@ -57,7 +56,6 @@ static void end_workers(void) {
 }
 
 void start_workers(int count) {
-  is_over = false;
   workers.job.size = count + 1;
   assert_int_equal(pthread_create(&launcher, NULL, launch, NULL), 0);
   rig.after_close = end_workers;

@@ -16,6 +16,7 @@ extern struct workers {
   atomic_int contexts;                         /* that are open on workers now */
   atomic_llong bytes;                          /* that their tensors have */
   bool may_fail;                               /* the test breaks the cluster */
+  atomic_bool is_over;                         /* has the client close its cluster */
 } workers;
 
 /* The first opens the rig's context with one CPU, and leaves it to the test to connect. */
