@@ -72,7 +72,7 @@ PDV_API pdv_device *pdv_scope_device(const pdv_scope *scope);
 PDV_API int pdv_scope_replica(const pdv_scope *scope);
 PDV_API int pdv_scope_replica_count(const pdv_scope *scope);
 
-/* The same among the replicas of this process, which so far are all of them. */
+/* The same among the replicas of this process. */
 PDV_API int pdv_scope_local_replica(const pdv_scope *scope);
 PDV_API int pdv_scope_local_replica_count(const pdv_scope *scope);
 

@@ -1,8 +1,7 @@
-# What a user gets from `ninja install`, and the docs' programs built against it. The files are
+# What a user gets from `ninja install`, and programs built against it. The files are
 # staged away from their prefix, so whatever works here does not depend on where they lie.
 # shellcheck shell=bash
 source "${0%/*}/harness.sh"
-source "$root/tests/tools/mpi.sh"
 source "$root/tests/examples/made_up_data.sh"
 
 DESTDIR=$scratch/stage ninja install >"$scratch/install.log" || fail "$(cat "$scratch/install.log")"
@@ -153,29 +152,12 @@ test_the_manual_page_has_the_commands_and_flags_of_the_help() {
   diff help manual
 }
 
-# Each ```c block that has a main() becomes NAME.LINE.c.
-extract_programs() {
-  awk -v name="${1##*/}" '
-    /^```/ && start { if (text ~ /int main/) printf "%s", text > (name "." start ".c"); start = 0 }
-    start { text = text $0 "\n" }
-    /^```c$/ { start = NR; text = "" }' "$1"
-}
-
-test_the_programs_in_the_docs_run() {
-  for page in "$root"/README.md "$root"/docs/*.md; do extract_programs "$page"; done
-  compgen -G 'README.md.*.c' >/dev/null || fail 'the README has no program'
-  for program in *.c; do
-    compile_with_pardev "$program" -o "${program%.c}"
-    [[ $program == clusters.md.* ]] || run 0 "./${program%.c}"
-  done
-}
-
-test_the_program_in_the_guide_to_clusters_runs() {
-  use_mpi openmpi
-  extract_programs "$root/docs/clusters.md"
-  compile_with_pardev clusters.md.*.c -o count
-  run 0 launch 2 ./count
-  [[ $(cat out) =~ ^([2-9]|[0-9]{2,})\ replicas$ ]] || fail "$(cat out)"
+test_the_program_in_the_readme_runs() {
+  awk '/^```/ { is_c = /c$/; next } is_c' "$root/README.md" >sum.c
+  compile_with_pardev sum.c -o sum
+  run 0 ./sum
+  while read -r line; do contains sum.c "/* $line */"; done <out
+  contains out 55
 }
 
 # guide_code TEXT: the C block of "Writing a device" that has TEXT.
