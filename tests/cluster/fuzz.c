@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "cluster/fuzz_fleet.h"
 #include "cluster/state.h"
 #include "remote/fuzz.h"
 
@@ -19,6 +20,7 @@ typedef enum record_kind {
   GATHER,   /* process 0 makes one, and the others agree unless they have spoken already */
   GREETING, /* as the first record, replaces the start of one */
   BODY,     /* is padded to the size that its frame gave, unless its topic is 3 */
+  PLAYBACK, /* a byte picks a frame that process 0 sent; each two after it, a place and its value */
   RECORD_KINDS
 } record_kind;
 
@@ -62,6 +64,7 @@ static const struct audience {
 } audiences[] = {
     {start_fields, NULL},
     {start_worker, stop_worker},
+    {start_fleet, stop_fleet},
 };
 
 /* The channel. Its peers echo what they hear on the cluster's own topic, and transfers bring zeros.
@@ -79,6 +82,7 @@ typedef struct packet {
 
 static packet *inbound;
 static packet *receives;
+static packet *sent; /* the frames to process 1 on other topics */
 static pdvi_reader spoilt_greeting;
 
 static packet *add_packet(packet **list, int from, int tag, const void *data, size_t bytes) {
@@ -110,6 +114,8 @@ static const char *echo(pdv_channel *channel, int to, int tag, const void *data,
       memcpy(greeting->data, spoilt_greeting.at, least(bytes, spoilt_greeting.left));
   } else if (tag < PDVI_FIRST_TRANSFER_TAG && topic == PDVI_TOPIC_CLUSTER) {
     add_packet(&inbound, to, tag, data, bytes);
+  } else if (tag == PDVI_FRAME_TAG && to == 1) {
+    add_packet(&sent, to, tag, data, bytes);
   }
   return NULL;
 }
@@ -169,6 +175,7 @@ static const char *close_channel(pdv_channel *channel, bool is_orderly) {
   (void)channel, (void)is_orderly;
   while (inbound) remove_packet(&inbound, inbound);
   while (receives) remove_packet(&receives, receives);
+  while (sent) remove_packet(&sent, sent);
   return NULL;
 }
 
@@ -225,6 +232,17 @@ static void add_frame(record it) {
     add_packet(&inbound, it.from, PDVI_FRAME_TAG, it.data.at, it.data.left);
 }
 
+static void play_back(record it) {
+  const packet *chosen = sent;
+  for (int left = pdvi_get_u8(&it.data); chosen && left; left--) chosen = chosen->next;
+  if (!chosen || chosen->bytes == PDVI_HEAD_BYTES) return;
+  packet *copy = add_packet(&inbound, it.from, PDVI_FRAME_TAG, chosen->data, chosen->bytes);
+  while (it.data.left >= 2) {
+    size_t place = pdvi_get_u8(&it.data) % (copy->bytes - PDVI_HEAD_BYTES);
+    copy->data[PDVI_HEAD_BYTES + place] = (char)pdvi_get_u8(&it.data);
+  }
+}
+
 static void gather(pdv_cluster *cluster) {
   pdvi_writer message;
   pdvi_writer_open(&message);
@@ -239,6 +257,7 @@ static void play(pdv_cluster *cluster, record it) {
   pdvi_post_lock(cluster);
   if (it.kind == MESSAGE) add_message(it);
   if (it.kind == FRAME) add_frame(it);
+  if (it.kind == PLAYBACK) play_back(it);
   if (it.kind == BODY)
     add_packet(&inbound, it.from, PDVI_BODY_TAG, it.data.at, it.data.left)->is_padded =
         it.topic < 3;
