@@ -157,7 +157,7 @@ static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *reque
   const pdv_attr *group = pdvi_attrs_find(request->attrs, attr_count, "group");
   pdvi_member member;
   pdv_error *outside = pdvi_member_of_scope(scope, group ? group->i : 0, &member);
-  if (!outside && member.circle->link && strcmp(request->name, "join") == 0)
+  if (!outside && member.circle && member.circle->link && strcmp(request->name, "join") == 0)
     pdvi_linked_skip_join(&member, error);
   else if (!outside)
     pdvi_circle_skip(&member, error);

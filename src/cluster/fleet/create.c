@@ -19,7 +19,7 @@ static pdv_error *exchange(pdv_cluster *cluster, uint64_t first, uint64_t second
   pdvi_reader *messages = NULL;
   error = pdvi_cluster_gather(cluster, what, &message, error, &messages);
   pdvi_writer_close(&message);
-  for (int process = 0; !error && process < pdv_cluster_size(cluster); process++) {
+  for (int process = 0; !error && out_all && process < pdv_cluster_size(cluster); process++) {
     out_all[process][0] = pdvi_get_u64(&messages[process]);
     out_all[process][1] = pdvi_get_u64(&messages[process]);
     if (!pdvi_reader_end(&messages[process]))
@@ -41,12 +41,14 @@ static uint64_t fingerprint(const pdvi_components *components) {
  * takes one. */
 static pdvi_range choose_share(const pdv_cluster *cluster, uint64_t (*prints)[2], int count) {
   int rank = pdv_cluster_rank(cluster);
-  int sharers = 0;
+  int sharers = 1;
   int place = 0;
   for (int process = 0; process < pdv_cluster_size(cluster); process++) {
-    if (process == rank) place = sharers;
-    sharers += pdvi_cluster_host_of(cluster, process) == pdvi_cluster_host_of(cluster, rank) &&
-               prints[process][0] == prints[rank][0];
+    if (process == rank || prints[process][0] != prints[rank][0] ||
+        pdvi_cluster_host_of(cluster, process) != pdvi_cluster_host_of(cluster, rank))
+      continue;
+    sharers++;
+    place += process < rank;
   }
   return count < sharers ? (pdvi_range){place % count, 1} : pdvi_share_of(count, place, sharers);
 }

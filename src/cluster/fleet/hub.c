@@ -25,7 +25,8 @@ void pdvi_notes_add(pdvi_hub *hub, pdvi_notes *notes, int from, const pdvi_headi
     return;
   }
   *note = (pdvi_note){NULL, *heading, from, bytes};
-  memcpy(note->body, body->at, bytes);
+  const void *rest = pdvi_get_bytes(body, bytes);
+  if (rest) memcpy(note->body, rest, bytes);
   *(notes->last ? &notes->last->next : &notes->first) = note;
   notes->last = note;
 }
