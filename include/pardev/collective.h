@@ -22,6 +22,7 @@ typedef enum pdv_reduction {
   PDV_ADASUM = 5
 } pdv_reduction;
 
+/* Combines the replicas' `x`, which have one dtype and shape. All get the same bits. */
 PDV_API pdv_tensor *pdv_allreduce(pdv_scope *scope, pdv_tensor *x, pdv_reduction reduction);
 
 /* sum(weight * x) / sum(weight), for floats. `weight` is one finite number a replica, not negative,
@@ -44,6 +45,7 @@ PDV_API pdv_tensor *pdv_broadcast(pdv_scope *scope, pdv_tensor *x, int root);
 PDV_API pdv_tensor *pdv_alltoall(pdv_scope *scope, pdv_tensor *x, pdv_tensor *splits,
                                  pdv_tensor **out_received);
 
+/* Ends once every member of the group has begun it. */
 PDV_API void pdv_barrier(pdv_scope *scope);
 
 /* For a replica that is out of data: blocks until all have joined, and meanwhile stands in their

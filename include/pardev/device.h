@@ -33,8 +33,10 @@ typedef enum pdv_counter {
   PDV_COUNT_HOST_WAITS = 5     /* times that a thread has waited for its queued work */
 } pdv_counter;
 
+/* 0 for a counter that this version lacks. */
 PDV_API int64_t pdv_device_counter(const pdv_device *device, pdv_counter counter);
 
+/* Take and drop a reference, on any thread. Both accept NULL; the first returns its argument. */
 PDV_API pdv_device *pdv_device_retain(pdv_device *device);
 PDV_API void pdv_device_release(pdv_device *device);
 
@@ -199,6 +201,7 @@ PDV_API const char *pdv_call_request(const pdv_call *call);
 /* The op's definition; NULL if the registry lacks it. */
 PDV_API const pdv_op_def *pdv_call_op_def(const pdv_call *call);
 
+/* An input's handle and the list of attributes, lent until the call ends. */
 PDV_API pdv_tensor *pdv_call_input_tensor(const pdv_call *call, int index);
 PDV_API const pdv_attr *pdv_call_attrs(const pdv_call *call, int *out_count);
 

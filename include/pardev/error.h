@@ -42,6 +42,7 @@ PDV_API const char *pdv_error_message(const pdv_error *error);
 /* The replica at fault, or -1. */
 PDV_API int pdv_error_replica(const pdv_error *error);
 
+/* Take and drop a reference, on any thread. Both accept NULL; the first returns its argument. */
 PDV_API pdv_error *pdv_error_retain(pdv_error *error);
 PDV_API void pdv_error_release(pdv_error *error);
 

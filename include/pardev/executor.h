@@ -19,6 +19,7 @@ typedef struct pdv_executor_options {
   size_t stack_bytes; /* of the executor's thread; default: the system's */
 } pdv_executor_options;
 
+/* `options` may be NULL. End it with pdv_executor_close. */
 PDV_API PDV_MUST_USE pdv_error *pdv_executor_create(pdv_context *context,
                                                     const pdv_executor_options *options,
                                                     pdv_executor **out_executor);

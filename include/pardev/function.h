@@ -85,6 +85,7 @@ PDV_API int pdv_function_list(pdv_context *context, char (*out_names)[PDV_FUNCTI
  * scope. Each replica of a parallel device decides for itself, and their collectives meet. A
  * function is looked up when it is called, so it may call itself through a branch of a `cond`. */
 
+/* Calls a function with an input for each parameter, and an output for each result. */
 PDV_API void pdv_invoke(pdv_scope *scope, const char *function, pdv_tensor *const *inputs,
                         int input_count, pdv_tensor **out_tensors, int output_count);
 

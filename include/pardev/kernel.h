@@ -114,6 +114,7 @@ PDV_API const pdv_op_def *pdv_op_find(pdv_context *context, const char *name);
 /* The call record: what a rule, a kernel or a device's `execute` is given. One thread uses it at a
  * time, and all that it lends is valid until the call ends. An index out of range gets NULL. */
 
+/* The op's name, the device that runs it, and its inputs and outputs. */
 PDV_API const char *pdv_call_op(const pdv_call *call);
 PDV_API pdv_device *pdv_call_device(const pdv_call *call); /* NULL in a dtype rule */
 PDV_API int pdv_call_input_count(const pdv_call *call);

@@ -13,6 +13,7 @@ PDV_BEGIN_DECLS
 
 /* Making tensors. A value that an integer dtype cannot hold exactly is an error. */
 
+/* Every element is `value`. */
 PDV_API pdv_tensor *pdv_full(pdv_scope *scope, pdv_dtype dtype, int rank, const int64_t *dims,
                              double value);
 PDV_API pdv_tensor *pdv_full_like(pdv_scope *scope, pdv_tensor *like, double value);
@@ -96,6 +97,7 @@ PDV_API pdv_tensor *pdv_argmax(pdv_scope *scope, pdv_tensor *x, int axis, bool k
 PDV_API pdv_tensor *pdv_reshape(pdv_scope *scope, pdv_tensor *x, int rank, const int64_t *dims);
 PDV_API pdv_tensor *pdv_reshape_like(pdv_scope *scope, pdv_tensor *x, pdv_tensor *like);
 
+/* `x`, repeated to fill the shape. */
 PDV_API pdv_tensor *pdv_broadcast_to(pdv_scope *scope, pdv_tensor *x, int rank,
                                      const int64_t *dims);
 PDV_API pdv_tensor *pdv_broadcast_like(pdv_scope *scope, pdv_tensor *x, pdv_tensor *like);
@@ -109,6 +111,7 @@ PDV_API pdv_tensor *pdv_slice(pdv_scope *scope, pdv_tensor *x, int axis_count,
                               const int64_t *starts, const int64_t *ends, const int64_t *axes,
                               const int64_t *steps);
 
+/* Joins parts of one dtype, whose shapes may differ on `axis` alone. */
 PDV_API pdv_tensor *pdv_concat(pdv_scope *scope, pdv_tensor *const *parts, int count, int axis);
 
 /* NumPy's `take`: `indices`, of any rank and integer dtype, stand in the place of `axis`. */
@@ -123,6 +126,7 @@ PDV_API pdv_tensor *pdv_matmul(pdv_scope *scope, pdv_tensor *a, pdv_tensor *b);
 PDV_API pdv_tensor *pdv_matmul_transposed(pdv_scope *scope, pdv_tensor *a, pdv_tensor *b,
                                           bool transpose_a, bool transpose_b);
 
+/* exp(x) over its sum along `axis`, and the logarithm of that. Large values do not overflow. */
 PDV_API pdv_tensor *pdv_softmax(pdv_scope *scope, pdv_tensor *x, int axis);
 PDV_API pdv_tensor *pdv_log_softmax(pdv_scope *scope, pdv_tensor *x, int axis);
 

@@ -36,6 +36,7 @@ PDV_API void pdv_scope_drop(pdv_scope *scope, pdv_tensor *tensor);
 
 /* Settings, for the ops that follow. A bad value fails the scope. */
 
+/* Places each op on `device`, which is of the scope's context. */
 PDV_API void pdv_scope_set_device(pdv_scope *scope, pdv_device *device);
 
 /* Places each op on the best device that matches `pattern`; "" requests nothing. */
@@ -44,6 +45,7 @@ PDV_API void pdv_scope_set_placement(pdv_scope *scope, const char *pattern);
 /* Ops return at once, with pending handles. NULL makes the scope sync again. */
 PDV_API void pdv_scope_set_executor(pdv_scope *scope, pdv_executor *executor);
 
+/* Takes the place of the context's policy. */
 PDV_API void pdv_scope_set_copy_policy(pdv_scope *scope, pdv_copy_policy policy);
 
 /* Ops and waits give up `seconds` from now, with DEADLINE_EXCEEDED; for collectives this takes the

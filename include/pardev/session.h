@@ -109,6 +109,7 @@ typedef struct pdv_run_report {
   const char *partitions; /* their graphs, as Graphviz text */
 } pdv_run_report;
 
+/* Frees the report and all that it points to. NULL is no error. */
 PDV_API void pdv_run_report_free(pdv_run_report *report);
 
 /* Runs one step. `inputs` has a tensor for each feed, and `out_tensors` room for each fetch.

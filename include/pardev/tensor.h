@@ -24,6 +24,7 @@ PDV_API pdv_tensor *pdv_borrow(pdv_scope *scope, pdv_dtype dtype, int rank, cons
 /* A copy of `x` on `device`, whatever the copy policy. */
 PDV_API pdv_tensor *pdv_copy(pdv_scope *scope, pdv_tensor *x, pdv_device *device);
 
+/* Take and drop a reference, on any thread. Both accept NULL; the first returns its argument. */
 PDV_API pdv_tensor *pdv_tensor_retain(pdv_tensor *tensor);
 PDV_API void pdv_tensor_release(pdv_tensor *tensor);
 

@@ -19,6 +19,26 @@ FLEET_TEST(replicas_have_numbers_in_all_and_in_their_process, "01112") {
   REQUIRE(pdv_cluster_first_replica(device) == r - pdv_scope_local_replica(s));
 }
 
+static pdv_error *write_local_numbers(pdv_call *call) {
+  float *out = pdv_call_output(call, 0)->data;
+  out[0] = (float)pdv_call_local_replica(call);
+  out[1] = (float)pdv_call_local_replica_count(call);
+  return NULL;
+}
+
+static void ask_a_kernel(pdv_scope *s, int r) {
+  REQUIRE_TENSOR(apply(s, "local", floats(s, "[0, 0]")), PICK(r, "[0, 1]", "[0, 2]", "[1, 2]"));
+}
+
+PROCESS_TEST(so_do_their_kernels, "011") {
+  pdv_op_def op = {sizeof op, "local", .min_inputs = 1, .output_count = 1,
+                   .shape_rule = same_shape};
+  pdv_kernel_def kernel = {sizeof kernel, "local", .run = write_local_numbers};
+  REQUIRE_OK(pdv_op_register(p->context, &op));
+  REQUIRE_OK(pdv_kernel_register(p->context, &kernel));
+  REQUIRE_OK(run_in(p, ask_a_kernel));
+}
+
 static void divide_devices(process *p) {
   pdv_device *device = NULL;
   REQUIRE_OK(pdv_cluster_parallel_create(p->cluster, p->context, "auto", NULL, &device));

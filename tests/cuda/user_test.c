@@ -157,6 +157,26 @@ TEST_IN_BOTH_MODES(a_users_kernel_gets_its_replicas_stream_and_context) {
                "not running on a CUDA GPU");
 }
 
+static pdv_cuda_alarm *alarm_wanted;
+
+static pdv_error *set_alarm_and_fill(pdv_call *call) {
+  pdv_error *error = pdv_cuda_alarm_set(call, PDV_OUT_OF_RANGE, "label ", " is bad", alarm_wanted);
+  return error ? error : fill_with_sevens(call);
+}
+
+TEST(an_alarm_is_set_on_a_gpu_alone_and_is_no_error_until_it_is_raised) {
+  static pdv_cuda_alarm alarm;
+  pdv_scope *s = open_gpus(1);
+  define_own("guarded", set_alarm_and_fill);
+  pdv_tensor *x = typed(s, PDV_UINT8, "1");
+  EXPECT_FAILS(s, apply(s, "guarded", x), PDV_INVALID_ARGUMENT, "out_alarm is NULL");
+  alarm_wanted = &alarm;
+  EXPECT_TENSOR(apply(s, "guarded", x), "7");
+  assert_true(alarm.raised && alarm.report);
+  pdv_scope *host = scope_on(cpu(0));
+  EXPECT_FAILS(host, apply(host, "guarded", x), PDV_INVALID_ARGUMENT, "not running on a CUDA GPU");
+}
+
 static pdv_cuda_launch_def launch;
 
 static pdv_error *launch_it(pdv_call *call) { return pdv_cuda_launch(call, &launch); }

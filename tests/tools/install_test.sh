@@ -50,6 +50,34 @@ test_the_library_exports_exactly_what_the_headers_declare() {
   equal "$(sed '/^pdv_/d' exported)" ''
 }
 
+test_each_function_has_a_comment_in_its_paragraph() {
+  only_builds
+  awk -v RS= '/(^|\n)PDV_API / && !/^\/\*/ { print FILENAME ": " $0 }' "$prefix"/include/pardev/*.h >bare
+  equal "$(cat bare)" ''
+}
+
+# PDV_CHECK_CLOSE and its like call pdv_check_close_at and its like.
+test_each_function_is_called_by_a_test() {
+  only_builds
+  local comment='/\*.*?\*/' literal=$'([\'"])(\\\\.|.)*?\\1'
+  find "$root/tests" -name '*.[ch]' -exec \
+    grep -hzoP "(?s)(?:$comment|$literal)(*SKIP)(*F)|\b(pdv_|PDV_CHECK)\w*" {} + |
+    tr '\0' '\n' | sed 's/^PDV_CHECK.*/\L&_at/' | sort -u >named
+  nm -D --defined-only "$libdir/libpardev.so" | awk -F '[ @]' '$2 != "A" { print $3 }' | sort >exported
+  contains exported pdv_context_create
+  equal "$(comm -23 exported named)" ''
+}
+
+test_the_library_links_neither_cuda_nor_mpi() {
+  only_builds
+  run 0 ldd "$libdir/libpardev.so"
+  contains out libhwloc
+  mv out libraries
+  run 1 grep -E '^\s*lib(cu|nv|nccl|mpi)' libraries
+  nm -D --undefined-only "$libdir/libpardev.so" >symbols
+  run 1 grep -E ' (cu[A-Z]|cuda|cublas|nccl|P?MPI_)' symbols
+}
+
 test_the_static_library_links() {
   only_builds
   local flags

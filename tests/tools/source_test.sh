@@ -24,6 +24,14 @@ test_the_tarball_makes_itself_again_whatever_the_umask() {
   refused 2 --turbo source/tools/dist --turbo
 }
 
+test_no_file_is_past_800_lines() {
+  only_builds
+  unpack source
+  find source -type f -exec grep -Ic '' {} + >lengths
+  contains lengths source/src/context_create.c:
+  equal "$(awk -F: '$NF > 800 && $1 !~ /\.(md|svg|txt|jsonl?)$/' lengths)" ''
+}
+
 # Compiling everything again would take minutes, so this links and installs the finished build.
 install_borrowed() {
   mkdir -p build/{bin,lib}
