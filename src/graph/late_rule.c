@@ -134,6 +134,13 @@ static pdv_attr own_attr(const char *name, int position, pdv_attr_type type) {
 void pdvi_apply_late_rule(pdv_scope *scope, const pdvi_op *op, const pdv_backward *backward) {
   int inputs = backward->input_count;
   int outputs = backward->output_count;
+  if (inputs + 2 * outputs > PDV_MAX_INPUTS) {
+    pdv_scope_fail(scope, pdv_error_new(PDV_INVALID_ARGUMENT,
+                                        "the gradient of %s needs its %d inputs, its %d outputs "
+                                        "and their gradients, but an op takes at most %d tensors",
+                                        op->def.name, inputs, outputs, PDV_MAX_INPUTS));
+    return;
+  }
   size_t attr_bytes = (size_t)(backward->attr_count + OWN_ATTRS) * sizeof(pdv_attr);
   pdv_attr *attrs = pdvi_bytes_new(
       scope->runner->records, attr_bytes + 2 * (size_t)(inputs + outputs) * sizeof(pdv_tensor *));

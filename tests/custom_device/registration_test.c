@@ -125,8 +125,18 @@ TEST(a_context_holds_a_bounded_number_of_device_types) {
     snprintf(type, sizeof type, "T%d", i);
     error = add(type, &forwarding, NULL, NULL);
   }
-  EXPECT_ERROR(error, PDV_RESOURCE_EXHAUSTED, "device types");
+  EXPECT_ERROR(error, PDV_RESOURCE_EXHAUSTED, "at most 128 device types");
   EXPECT_OK(add("T0", &forwarding, NULL, NULL));
+}
+
+TEST(a_device_type_has_up_to_63_bytes) {
+  open_context(1);
+  char type[65] = "";
+  memset(type, 'T', 64);
+  EXPECT_ERROR(add(type, &forwarding, NULL, NULL), PDV_INVALID_ARGUMENT, "TTT");
+  pdv_device *device = NULL;
+  EXPECT_OK(add(type + 1, &forwarding, NULL, &device));
+  assert_string_equal(pdv_device_type(device), type + 1);
 }
 
 TEST(the_host_and_a_wrapped_device_cannot_be_removed) {
