@@ -35,8 +35,8 @@ test_a_frozen_process_is_named_and_the_job_ends() {
 
 test_a_process_that_is_killed_in_a_run_ends_the_job() {
   use_job openmpi
-  launch_fails 2 "$job" kill
-  equal "$(grep -c '^sum 10$' out)" 1
+  launch_fails 3 "$job" kill
+  equal "$(grep -c '^sum 21$' out)" 1
 }
 
 test_memory_does_not_grow_with_the_processes_times_the_tensor() {

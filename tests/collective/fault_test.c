@@ -265,6 +265,22 @@ TEST(faults_beneath_devices_that_nest_forward_and_run_ops_again) {
   try_matrix(parallel_over("PARALLEL:0,cpu:2"), run_on, 5);
 }
 
+static void outlast_a_slow_replica(pdv_scope *s, int r) {
+  if (r == 1) nap(3e-3);
+  make_sound_call(s, r);
+}
+
+TEST(every_call_waits_for_a_slow_replica_until_the_scopes_deadline_and_not_the_contexts) {
+  open_impatient_context(3);
+  pdv_device *device = parallel_over("cpu:*");
+  cell.replicas = 3;
+  cell.rows = LONG;
+  cell.fault = IS_LATE;
+  for (cell.kind = 0; cell.kind < KINDS; cell.kind++)
+    for (cell.form = OP; cell.form < FORMS; cell.form++)
+      if (cell_exists()) EXPECT_OK(run_on(device, outlast_a_slow_replica));
+}
+
 enum { SKIPPED = 100 };
 
 REPLICA_TEST(a_slow_replica_hears_of_an_error_a_hundred_calls_old, 3) {

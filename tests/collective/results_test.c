@@ -218,6 +218,19 @@ TEST(adasum_of_a_pair) {
   EXPECT_TENSOR(pdv_allreduce(s, floats(s, "{[1, 2]|[0, 0]}"), PDV_ADASUM), "{[1, 2]|[1, 2]}");
 }
 
+static void adasum_among_three(pdv_scope *s, int r) {
+  if (r == 1) return;
+  pdv_scope_set_group(s, 1);
+  pdv_tensor *x = floats(s, PICK(r, "[1, 0, 0]", NULL, "[0, 2, 0]", "[0, 0, 3]"));
+  REQUIRE_TENSOR(pdv_allreduce(s, x, PDV_ADASUM), "[1, 2, 3]");
+}
+
+TEST(adasum_needs_neither_a_power_of_two_nor_every_replica) {
+  open_parallel(4);
+  assert_int_equal(GROUP(0, 2, 3), 1);
+  EXPECT_OK(run_on(rig.parallel, adasum_among_three));
+}
+
 static void adasum_extremes(pdv_scope *s, int r) {
   enum { LONGEST = 1 << 19 };
   float *x = malloc(LONGEST * sizeof *x);

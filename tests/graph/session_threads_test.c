@@ -1,4 +1,5 @@
 /* Sessions under several threads; their timeouts, and their ends. */
+#include "base/clock.h"
 #include "graph/sessions.h"
 
 #define FP PDV_FAILED_PRECONDITION
@@ -323,6 +324,19 @@ static pdv_error *use_until_closed(void *s) {
   if (pdv_error_code(error) != FP && pdv_error_code(error) != PDV_CANCELLED) return error;
   pdv_error_release(error);
   return NULL;
+}
+
+TEST(beginning_a_partial_run_ends_a_sessions_idleness) {
+  const double idle_seconds = 0.1;
+  pdv_scope *s = open_cpus(1);
+  open_session_with((pdv_session_options){.idle_seconds = idle_seconds});
+  EXPECT_OK(extend(NODES(CONSTANT("c", floats(s, "1")))));
+  nap(idle_seconds);
+  int64_t began = pdvi_now();
+  partial_run_of(SIGNATURE(FETCHES("c")));
+  int collected = pdv_session_collect(rig.context);
+  bool was_held_up = (double)(pdvi_now() - began) >= idle_seconds * PDVI_SECOND;
+  assert_true(collected == 0 || was_held_up);
 }
 
 TEST(a_close_may_come_at_any_moment) {
