@@ -14,12 +14,13 @@ typedef struct offer {
 } offer;
 
 /* Those of the first platform that has any: only devices of one platform can share events. */
-static cl_uint find_devices(cl_device_id ids[MOST_DEVICES]) {
+static cl_uint find_devices(cl_device_id ids[MOST_DEVICES], cl_platform_id *out_platform) {
   cl_platform_id platforms[MOST_PLATFORMS];
   cl_uint platform_count = 0;
   if (clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return 0;
   for (cl_uint i = 0; i < platform_count && i < MOST_PLATFORMS; i++) {
     cl_uint count = 0;
+    *out_platform = platforms[i];
     if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES, ids, &count) == CL_SUCCESS)
       return count < MOST_DEVICES ? count : MOST_DEVICES;
   }
@@ -67,11 +68,14 @@ static offer *make_offer(const cl_device_id *ids, cl_uint count, cl_context cont
 pdv_error *pdv_plugin_entry(pdv_context *context, const pdv_plugin **out_plugin) {
   (void)context;
   cl_device_id ids[MOST_DEVICES];
-  cl_uint count = find_devices(ids);
+  cl_platform_id platform = NULL;
+  cl_uint count = find_devices(ids, &platform);
   if (count == 0) return pdv_error_new(PDV_NOT_FOUND, "no OpenCL driver offers a device");
 
+  /* Left unnamed, the platform need not be that of the devices. */
+  cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
   cl_int status;
-  cl_context shared = clCreateContext(NULL, count, ids, NULL, NULL, &status);
+  cl_context shared = clCreateContext(properties, count, ids, NULL, NULL, &status);
   if (status != CL_SUCCESS) return opencl_error("clCreateContext", status);
   cl_program program = NULL;
   pdv_error *error = opencl_build_program(shared, ids[0], &program);

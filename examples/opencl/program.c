@@ -1,4 +1,6 @@
 /* The code that runs on the device. Drivers are slow to compile a kernel, so two serve every op. */
+#include <stdlib.h>
+
 #include "opencl.h"
 
 #define OPENCL_C(...) "#pragma OPENCL FP_CONTRACT OFF\n" #__VA_ARGS__
@@ -68,7 +70,12 @@ pdv_error *opencl_build_program(cl_context context, cl_device_id first, cl_progr
   *out_program = clCreateProgramWithSource(context, 1, &(const char *){source}, NULL, &status);
   if (status == CL_SUCCESS) status = clBuildProgram(*out_program, 0, NULL, "", NULL, NULL);
   if (status != CL_BUILD_PROGRAM_FAILURE) return opencl_error("building the kernels", status);
-  char log[8192] = "";
-  clGetProgramBuildInfo(*out_program, first, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL);
-  return pdv_error_new(PDV_INTERNAL, "the kernels do not compile: %s", log);
+  /* A buffer that is too small gets none of the log. */
+  size_t bytes = 0;
+  clGetProgramBuildInfo(*out_program, first, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes);
+  char *log = calloc(bytes + 1, 1);
+  if (log) clGetProgramBuildInfo(*out_program, first, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
+  pdv_error *error = pdv_error_new(PDV_INTERNAL, "the kernels do not compile: %s", log ? log : "");
+  free(log);
+  return error;
 }
