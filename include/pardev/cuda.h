@@ -25,13 +25,14 @@ PDV_API PDV_MUST_USE pdv_error *pdv_cuda_stream(pdv_call *call, struct CUstream_
 
 typedef struct pdv_cuda_launch_def {
   size_t size;
-  /* A fatbin, cubin or PTX, which must outlive the context. It is loaded once for each GPU. */
+  /* A fatbin, a cubin, or PTX that ends in a NUL. It must outlive the context, and is loaded once
+   * for each GPU. */
   const void *image;
   const char *name; /* of an extern "C" kernel */
   uint32_t grid[3]; /* 0 counts as 1 in the last two, and in the first launches nothing */
   uint32_t block[3];
-  uint32_t shared_bytes;
-  void **arguments; /* the address of each, as for cuLaunchKernel; they are copied */
+  uint32_t shared_bytes; /* at most 48 KiB, with the kernel's static ones */
+  void **arguments;      /* the address of each, as for cuLaunchKernel; they are copied */
 } pdv_cuda_launch_def;
 
 /* Launches on that stream, so that a program need not link the driver. */

@@ -27,6 +27,15 @@ pdv_error *pdvi_driver_error(const char *function, CUresult result) {
   switch (result) {
   case CUDA_ERROR_OUT_OF_MEMORY: code = PDV_RESOURCE_EXHAUSTED; break;
   case CUDA_ERROR_NOT_FOUND: code = PDV_NOT_FOUND; break;
+  case CUDA_ERROR_INVALID_IMAGE:
+  case CUDA_ERROR_INVALID_PTX: code = PDV_INVALID_ARGUMENT; break;
+  case CUDA_ERROR_DEVICE_UNAVAILABLE:
+    advice = "; another process may have it: see its compute mode in nvidia-smi";
+    code = PDV_UNAVAILABLE;
+    break;
+  case CUDA_ERROR_SYSTEM_NOT_READY:
+  case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+  case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE: code = PDV_UNAVAILABLE; break;
   case CUDA_ERROR_NO_BINARY_FOR_GPU:
     advice = "; the kernels were not compiled for this GPU, which must be of sm_75 or later";
     code = PDV_UNAVAILABLE;
@@ -53,6 +62,7 @@ pdv_error *pdvi_driver_error(const char *function, CUresult result) {
 bool pdvi_driver_is_fatal(CUresult result) {
   switch (result) {
   case CUDA_ERROR_ECC_UNCORRECTABLE:
+  case CUDA_ERROR_NVLINK_UNCORRECTABLE:
   case CUDA_ERROR_CONTAINED:
   case CUDA_ERROR_ILLEGAL_ADDRESS:
   case CUDA_ERROR_LAUNCH_TIMEOUT:

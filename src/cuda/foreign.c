@@ -11,13 +11,23 @@ static pdv_error *check_address(pdvi_gpu *gpu, CUdeviceptr address) {
   unsigned memory_type = 0;
   unsigned is_managed = 0;
   int ordinal = -1;
+  CUcontext context = NULL;
+  CUmemoryPool pool = NULL;
   CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  pdv_error *error = PDVI_CUDA(gpu, cuPointerGetAttributes, PDVI_COUNT_OF(names), names,
-                               (void *[]){&memory_type, &is_managed, &ordinal}, address);
-  if (error || is_managed || (memory_type == CU_MEMORYTYPE_DEVICE && ordinal == gpu->ordinal))
-    return error;
-  return pdv_error_new(PDV_INVALID_ARGUMENT, "data is not memory of CUDA device %d", gpu->ordinal);
+                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
+                                 CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+  pdv_error *error =
+      PDVI_CUDA(gpu, cuPointerGetAttributes, PDVI_COUNT_OF(names), names,
+                (void *[]){&memory_type, &is_managed, &ordinal, &context, &pool}, address);
+  if (error || is_managed) return error;
+  if (memory_type != CU_MEMORYTYPE_DEVICE || ordinal != gpu->ordinal)
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "data is not memory of CUDA device %d",
+                         gpu->ordinal);
+  /* Peer access covers neither another library's pool nor a range that it mapped, which has no
+   * context. */
+  if (pool ? pool != gpu->pool : context != gpu->context)
+    atomic_fetch_or(&gpu->machine->guarded, pdvi_gpu_bit(gpu));
+  return NULL;
 }
 
 /* A kernel that followed a bad pointer would end every use of the GPU. */

@@ -7,7 +7,7 @@
 
 struct CUstream_st *pdvi_cuda_queue_stream(void *queue);
 
-/* Refuses an array that the queue's kernels could not read. */
+/* Refuses an array that the queue's kernels could not read, and notes one that peers' cannot. */
 pdv_error *pdvi_cuda_check_memory(void *queue, const pdv_array *array);
 
 /* The queue's later work follows the stream's so far; and the reverse. */

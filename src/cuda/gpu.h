@@ -44,6 +44,9 @@ typedef struct pdvi_machine {
   double collective_seconds;
   pthread_mutex_t start_lock;
   _Atomic(struct pdvi_nccl *) nccl; /* NULL until it is first asked for */
+  atomic_bool has_false_peers;      /* the driver claims a link that could not be used */
+  /* Bit i: GPU i has borrowed memory that peers can copy, but that their kernels cannot use. */
+  atomic_uint_fast64_t guarded;
 
   /* See alarm.h. */
   atomic_uint_fast64_t tickets;
@@ -65,9 +68,7 @@ typedef struct pdvi_gpu_device {
   struct hwloc_bitmap_s *near_cpus;
 } pdvi_gpu_device;
 
-static inline bool pdvi_gpu_reaches(pdvi_gpu *gpu, const pdvi_gpu *other) {
-  return atomic_load(&gpu->reaches) >> other->ordinal & 1;
-}
+static inline uint64_t pdvi_gpu_bit(const pdvi_gpu *gpu) { return UINT64_C(1) << gpu->ordinal; }
 
 /* Calls a driver function, and returns NULL or its error. A fatal one becomes the GPU's failure. */
 #define PDVI_CUDA(gpu, function, ...) \

@@ -84,9 +84,7 @@ static pdv_error *start(pdvi_gpu *gpu) {
   pdvi_machine *machine = gpu->machine;
   for (pdvi_gpu *peer = machine->gpus; !error && peer < machine->gpus + machine->gpu_count;
        peer++) {
-    if (!atomic_load(&peer->is_started) || is_lost(peer)) continue;
-    error = pdvi_peer_connect(gpu, peer);
-    if (!error) error = pdvi_peer_connect(peer, gpu);
+    if (atomic_load(&peer->is_started) && !is_lost(peer)) error = pdvi_peer_connect(gpu, peer);
   }
   return error;
 }

@@ -16,9 +16,7 @@ typedef struct trial_side {
 } trial_side;
 
 static pdv_error *enable_access(pdvi_gpu *gpu, pdvi_gpu *peer, bool *out_is_enabled) {
-  int is_able = 0;
-  pdv_error *error = PDVI_CUDA(gpu, cuDeviceCanAccessPeer, &is_able, gpu->device, peer->device);
-  if (error || !is_able) return error;
+  pdv_error *error = NULL;
   pdvi_shared_lock();
   CUresult result = pdvi_driver.cuCtxEnablePeerAccess(peer->context, 0);
   pdvi_unlock();
@@ -26,7 +24,7 @@ static pdv_error *enable_access(pdvi_gpu *gpu, pdvi_gpu *peer, bool *out_is_enab
     return NULL;
   if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
     error = pdvi_gpu_check(gpu, "cuCtxEnablePeerAccess", result);
-  /* That covers users' memory; a pool needs a grant of its own. */
+  /* That covers what cuMemAlloc made; a pool needs a grant of its own. */
   CUmemAccessDesc grant = {{CU_MEM_LOCATION_TYPE_DEVICE, gpu->ordinal},
                            CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   if (!error && peer->pool)
@@ -83,14 +81,27 @@ static pdv_error *try_copies(pdvi_gpu *gpu, pdvi_gpu *peer, bool *out_are_whole)
   return error;
 }
 
-pdv_error *pdvi_peer_connect(pdvi_gpu *gpu, pdvi_gpu *peer) {
-  pdv_error *error = pdvi_gpu_enter(gpu);
-  if (error) return error;
-  bool works = false;
-  error = enable_access(gpu, peer, &works);
-  if (works) error = try_copies(gpu, peer, &works);
-  if (works) atomic_fetch_or(&gpu->reaches, UINT64_C(1) << peer->ordinal);
+static pdv_error *connect_one_way(pdvi_gpu *gpu, pdvi_gpu *peer, bool *out_works) {
+  int is_claimed = 0;
+  *out_works = false;
+  pdv_error *error = PDVI_CUDA(gpu, cuDeviceCanAccessPeer, &is_claimed, gpu->device, peer->device);
+  if (error || !is_claimed || (error = pdvi_gpu_enter(gpu))) return error;
+  error = enable_access(gpu, peer, out_works);
+  if (*out_works) error = try_copies(gpu, peer, out_works);
+  if (!*out_works) atomic_store(&gpu->machine->has_false_peers, true);
   pdvi_gpu_leave(gpu);
+  return error;
+}
+
+/* A grant has been known to break copies into its pool, so neither way counts before both work. */
+pdv_error *pdvi_peer_connect(pdvi_gpu *one, pdvi_gpu *other) {
+  bool works = false;
+  pdv_error *error = connect_one_way(one, other, &works);
+  if (works) error = connect_one_way(other, one, &works);
+  if (works) {
+    atomic_fetch_or(&one->reaches, pdvi_gpu_bit(other));
+    atomic_fetch_or(&other->reaches, pdvi_gpu_bit(one));
+  }
   /* A GPU that is full for now must not stop another from starting. */
   if (pdv_error_code(error) != PDV_RESOURCE_EXHAUSTED) return error;
   pdv_error_release(error);
@@ -108,7 +119,7 @@ pdv_error *pdvi_stream_copy(pdvi_stream *stream, pdvi_gpu *to_gpu, void *to, pdv
   /* A GPU whose only tensors are borrowed has had no queue yet. */
   pdv_error *error = pdvi_gpu_start(other);
   if (error) return error;
-  if (!pdvi_gpu_reaches(gpu, other))
+  if (!(atomic_load(&gpu->reaches) & pdvi_gpu_bit(other)))
     return pdvi_staged_relay(stream, to_gpu, to, from_gpu, from, bytes);
   return PDVI_CUDA(gpu, cuMemcpyPeerAsync, pdvi_address(to), to_gpu->context, pdvi_address(from),
                    from_gpu->context, bytes, stream->handle);

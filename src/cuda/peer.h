@@ -4,8 +4,8 @@
 
 #include "cuda/gpu.h"
 
-/* Lets `gpu` reach `peer`, if it can and a trial copy in each direction arrives whole: behind some
- * IOMMUs such copies succeed and deliver nothing. */
-pdv_error *pdvi_peer_connect(pdvi_gpu *gpu, pdvi_gpu *peer);
+/* Lets two GPUs reach each other, if they can and trial copies arrive whole: behind some IOMMUs
+ * such copies succeed and deliver nothing. */
+pdv_error *pdvi_peer_connect(pdvi_gpu *one, pdvi_gpu *other);
 
 #endif

@@ -24,13 +24,17 @@ pdv_error *pdv_cuda_stream(pdv_call *call, CUstream *out_stream) {
   return error;
 }
 
+/* More takes a call on the function, whose handle the user never sees. */
+enum { MOST_SHARED_BYTES = 48 << 10 };
+
 static bool fits(const pdv_cuda_launch_def *def) {
   enum { MOST_THREADS = 1024, DEEPEST_BLOCK = 64, MOST_ROWS = 65535 };
   uint64_t threads = 1;
   for (int axis = 0; axis < 3 && threads <= MOST_THREADS; axis++)
     threads *= def->block[axis] ? def->block[axis] : 1;
   return threads <= MOST_THREADS && def->block[2] <= DEEPEST_BLOCK && def->grid[0] <= INT32_MAX &&
-         def->grid[1] <= MOST_ROWS && def->grid[2] <= MOST_ROWS;
+         def->grid[1] <= MOST_ROWS && def->grid[2] <= MOST_ROWS &&
+         def->shared_bytes <= MOST_SHARED_BYTES;
 }
 
 pdv_error *pdv_cuda_launch(pdv_call *call, const pdv_cuda_launch_def *def) {
@@ -41,8 +45,8 @@ pdv_error *pdv_cuda_launch(pdv_call *call, const pdv_cuda_launch_def *def) {
     return pdvi_null_argument(__func__, "def, its image or its name");
   if (!fits(&given))
     return pdv_error_new(PDV_INVALID_ARGUMENT,
-                         "%s: a block has at most 1024 threads, 64 of them in z; a grid has under "
-                         "2^31 blocks in x and 2^16 in y and z",
+                         "%s: a block has at most 1024 threads, 64 of them in z, and 48 KiB of "
+                         "shared memory; a grid has under 2^31 blocks in x and 2^16 in y and z",
                          __func__);
   pdvi_stream *stream = NULL;
   error = pdvi_stream_of(call, &stream);

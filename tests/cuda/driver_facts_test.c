@@ -208,6 +208,21 @@ static void any_pointer_may_be_asked_about(void **state UNUSED) {
   expect_pointer(pdvi_address(&own), 0);
 }
 
+static void expect_owner(CUdeviceptr address, CUcontext expected_context,
+                         CUmemoryPool expected_pool) {
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+  CUcontext context = NULL;
+  CUmemoryPool pool = NULL;
+  MUST(cuPointerGetAttributes, COUNT_OF(names), names, (void *[]){&context, &pool}, address);
+  assert_ptr_equal(pool, expected_pool);
+  if (!pool) assert_ptr_equal(context, expected_context);
+}
+
+static void a_pointer_names_its_pool_or_its_context(void **state UNUSED) {
+  expect_owner(own.plain + 1, own.context, NULL);
+  expect_owner(own.pooled + 1, NULL, own.pool);
+}
+
 static void a_modules_kernels_can_be_listed_and_loaded(void **state UNUSED) {
   CUmodule module;
   CUfunction function;
@@ -326,6 +341,7 @@ int main(void) {
       FACT(allocations_are_aligned_to_256_bytes),
       FACT(running_out_of_memory_does_no_harm),
       FACT(any_pointer_may_be_asked_about),
+      FACT(a_pointer_names_its_pool_or_its_context),
       FACT(a_modules_kernels_can_be_listed_and_loaded),
       FACT(a_loaded_kernel_is_queued_with_copies_of_its_arguments),
       FACT(a_forked_child_has_no_driver),

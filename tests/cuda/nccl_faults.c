@@ -119,9 +119,13 @@ TEST(one_failure_spoils_no_variable_and_the_next_round_works) {
   }
 }
 
-TEST(missing) {
+static void expect_no_nccl(const char *reason) {
   pdv_scope *s = open_with_deadline(60);
   pdv_tensor *x = floats(s, "{1|2|4}");
-  EXPECT_FAILS(s, sum(s, x), PDV_UNAVAILABLE, "NCCL, which any_order needs, is not installed");
+  EXPECT_FAILS(s, sum(s, x), PDV_UNAVAILABLE, reason);
   EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{7|7|7}");
 }
+
+TEST(missing) { expect_no_nccl("NCCL, which any_order needs, is not installed"); }
+
+TEST(too_old) { expect_no_nccl("NCCL is too old: its version code is 22605"); }

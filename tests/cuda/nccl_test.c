@@ -1,5 +1,6 @@
 /* Reductions with `any_order`. nccl_test.sh counts the calls that reach NCCL, and breaks them. */
 #include "collective/trials.h"
+#include "cuda/driver.h"
 #include "cuda/gpus.h"
 
 /* GPU:i is on the same GPU as GPU:i+3. */
@@ -92,6 +93,53 @@ TEST_IN_BOTH_MODES(bad_data_on_one_replica_stops_every_replicas_update) {
   EXPECT_OK(pdv_executor_flush(rig_executor(), NULL));
   EXPECT_CONTAINS(text_of(v).text, "gather on GPU:1");
   EXPECT_TENSOR(v, "{1|1|1}");
+}
+
+#define CUDA(function, ...) assert_int_equal(pdvi_driver.function(__VA_ARGS__), CUDA_SUCCESS)
+
+/* Another library's memory on the first GPU, in a pool that no peer has been granted. */
+static struct {
+  CUstream stream;
+  CUmemoryPool pool;
+  CUdeviceptr byte;
+} pooled;
+
+static void close_pooled(void *arg UNUSED) {
+  CUDA(cuMemFreeAsync, pooled.byte, pooled.stream);
+  CUDA(cuStreamSynchronize, pooled.stream);
+  CUDA(cuMemPoolDestroy, pooled.pool);
+  CUDA(cuStreamDestroy, pooled.stream);
+  CUDA(cuCtxPopCurrent, &(CUcontext){NULL});
+  CUDA(cuDevicePrimaryCtxRelease, 0);
+}
+
+static pdv_tensor *borrow_pooled(pdv_scope *s, unsigned char value) {
+  CUcontext context = NULL;
+  int has_pools = 0;
+  CUDA(cuDeviceGetAttribute, &has_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0);
+  if (!has_pools) skip();
+  CUDA(cuDevicePrimaryCtxRetain, &context, 0);
+  CUDA(cuCtxPushCurrent, context);
+  CUDA(cuStreamCreate, &pooled.stream, CU_STREAM_NON_BLOCKING);
+  CUDA(cuMemPoolCreate, &pooled.pool,
+       &(CUmemPoolProps){.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                         .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}});
+  CUDA(cuMemAllocFromPoolAsync, &pooled.byte, 1, pooled.pool, pooled.stream);
+  CUDA(cuMemsetD8Async, pooled.byte, value, 1, pooled.stream);
+  CUDA(cuStreamSynchronize, pooled.stream);
+  after_teardown(close_pooled, NULL);
+  return pdv_cuda_borrow(s, PDV_UINT8, 0, NULL, pdvi_pointer(pooled.byte), NULL, NULL, NULL);
+}
+
+TEST(peers_do_not_reach_into_another_librarys_pool) {
+  open_gpus(2);
+  pdv_scope *s = sync_scope_on(parallel_over("gpu:1,gpu:0"));
+  pdv_tensor *parts[] = {typed(sync_scope_on(gpu(1)), PDV_UINT8, "4"),
+                         borrow_pooled(sync_scope_on(gpu(0)), 3)};
+  pdv_tensor *x = pdv_pack(s, parts, 2);
+  EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{7|7}");
+  EXPECT_TENSOR(sum(s, x), "{7|7}");
+  EXPECT_TENSOR(pdv_add(sync_scope_on(gpu(1)), parts[0], parts[1]), "7");
 }
 
 static void make_mistakes(pdv_scope *s, int r) {

@@ -39,6 +39,11 @@ test_other_machines() {
   passes "$sound" '*regrow*' --no-pools
 }
 
+test_nccl_is_kept_off_links_that_do_not_work() {
+  passes "$sound" 'two_gpus*' --broken-peer-copies --patience=2000
+  equal "$(calls_of ncclGetVersion)" 0
+}
+
 test_communicators_that_are_forced_to_block() { NCCL_COMM_BLOCKING=1 passes "$sound" '*regrow*'; }
 
 # Without pools, a free blocks in the driver.
@@ -63,11 +68,25 @@ test_a_failure_of_each_call_in_turn_is_named() {
   passes "$faults" 'one_failure*' --fail-at=ncclCommAbort:1
 }
 
+# passes_with_own_nccl PATTERN
+passes_with_own_nccl() {
+  # shellcheck disable=SC2016
+  run 0 simulated 3 bash -c 'LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH "$0" "$1"' "$faults" "$1"
+  contains out '[       OK ]'
+}
+
 test_a_missing_nccl_is_named() {
   : >libnccl.so.2
-  # shellcheck disable=SC2016
-  run 0 simulated 3 bash -c 'LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH "$0" missing' "$faults"
-  contains out '[       OK ]'
+  passes_with_own_nccl missing
+}
+
+test_so_is_an_old_one() {
+  {
+    echo 'int ncclGetVersion(int *version) { *version = 22605; return 0; }'
+    printf 'void nccl%s(void) {}\n' Get{ErrorString,UniqueId} Group{Start,End} AllReduce \
+      Comm{InitRankConfig,GetAsyncError,Abort}
+  } | gcc -shared -fPIC -x c - -o libnccl.so.2
+  passes_with_own_nccl too_old
 }
 
 run_tests

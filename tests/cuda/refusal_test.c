@@ -3,6 +3,7 @@
 #include "cuda/device.h"
 #include "cuda/event.h"
 #include "cuda/gpus.h"
+#include "cuda/machine.h"
 #include "cuda/stream.h"
 
 static struct pdvi_driver real;
@@ -65,6 +66,40 @@ TEST(streams_are_in_order_though_a_context_cannot_be_entered) {
   }
   pdvi_gpu_leave(own);
   for (int i = 0; i < 2; i++) pdvi_stream_close(streams[i]);
+}
+
+static CUresult refuse_context(CUcontext *out_context UNUSED, CUdevice device UNUSED) {
+  return CUDA_ERROR_DEVICE_UNAVAILABLE;
+}
+
+TEST(a_gpu_that_another_process_holds_is_unavailable) {
+  open_gpus(1);
+  real = pdvi_driver;
+  pdvi_driver.cuDevicePrimaryCtxRetain = refuse_context;
+  pdv_error *error = pdvi_gpu_start(physical(0));
+  pdvi_driver = real;
+  EXPECT_ERROR(error, PDV_UNAVAILABLE, "another process");
+}
+
+static int copies_until_loss;
+
+static CUresult lose_later_copies(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                                  CUcontext from_context, size_t bytes, CUstream stream) {
+  if (copies_until_loss-- <= 0) return CUDA_SUCCESS;
+  return real.cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, stream);
+}
+
+/* Each way has a trial of two copies. */
+TEST(a_link_that_fails_its_second_trial_is_used_neither_way) {
+  open_gpus(2);
+  if (physical(0) == physical(1)) skip();
+  real = pdvi_driver;
+  copies_until_loss = 2;
+  pdvi_driver.cuMemcpyPeerAsync = lose_later_copies;
+  pdv_tensor *there = pdv_copy(sync_scope_on(gpu(1)), floats(sync_scope_on(gpu(0)), "[3]"), gpu(1));
+  pdv_tensor *back = pdv_copy(sync_scope_on(gpu(0)), there, gpu(0));
+  pdvi_driver = real;
+  EXPECT_TENSOR(back, "[3]");
 }
 
 TEST(a_gpu_starts_though_another_is_lost_and_nobody_has_noticed) {

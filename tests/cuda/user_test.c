@@ -194,6 +194,9 @@ TEST(a_bad_launch_is_refused_and_the_device_works_afterwards) {
   launch = good;
   launch.grid[1] = 65536;
   EXPECT_FAILS(s, apply(s, "launch", x), PDV_INVALID_ARGUMENT, "2^16");
+  launch = good;
+  launch.shared_bytes = (48 << 10) + 1;
+  EXPECT_FAILS(s, apply(s, "launch", x), PDV_INVALID_ARGUMENT, "48 KiB");
   launch.image = NULL;
   EXPECT_FAILS(s, apply(s, "launch", x), PDV_INVALID_ARGUMENT, "NULL");
   EXPECT_TENSOR(pdv_neg(s, x), "-1");

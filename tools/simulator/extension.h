@@ -69,6 +69,12 @@ SIM_API uint64_t sim_random(void);
 /* The NCCL call that is never to end, counted from 1; 0 for none. */
 SIM_API uint64_t sim_stuck_nccl_call(void);
 
+/* Whether the address is in a pool that has not been granted to that GPU, though it could be. */
+SIM_API bool sim_lacks_grant(uintptr_t address, int gpu);
+
+/* Whether peer access is offered, and delivers nothing. */
+SIM_API bool sim_has_broken_links(void);
+
 /* Lets other threads run until `is_over`. False, after a finding, if that takes too long. */
 SIM_API bool sim_await(const char *what, bool (*is_over)(void *arg), void *arg);
 

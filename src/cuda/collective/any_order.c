@@ -57,10 +57,16 @@ static void *place_in(const work *w, const pdv_destination *destination, int64_t
   return pdvi_element_at(destination->at, w->combination->dtype, element - destination->first);
 }
 
+/* NCCL's kernels read and write the other ranks' buffers. */
+static bool is_guarded(const pdvi_gpu *gpu) {
+  return atomic_load(&gpu->machine->guarded) & pdvi_gpu_bit(gpu);
+}
+
 /* A destination on that GPU into which NCCL can write the chunk as it stands; or NULL. */
 static void *find_direct_output(const work *w, const pdvi_gpu *gpu) {
   const pdv_combination *c = w->combination;
-  if (w->carried != c->dtype || c->postscale != 1 || c->divisor != 1) return NULL;
+  if (w->carried != c->dtype || c->postscale != 1 || c->divisor != 1 || is_guarded(gpu))
+    return NULL;
   for (int i = 0; i < c->destination_count; i++)
     if (pdvi_gpu_at(c->destinations[i].at) == gpu && c->destinations[i].count == c->count)
       return place_in(w, &c->destinations[i], w->chunk.first);
@@ -86,7 +92,8 @@ static pdv_error *prepare_rank(const work *w, struct pdvi_nccl_rank *rank) {
   if (!(rank->out = find_direct_output(w, rank->stream->gpu)))
     error = pdvi_stream_workspace(rank->stream, (size_t)w->chunk.count * pdv_dtype_size(w->carried),
                                   &rank->out);
-  bool is_direct = tree.leaf_count == 1 && tree.leaves.scales[0] == 1 && w->carried == c->dtype;
+  bool is_direct = tree.leaf_count == 1 && tree.leaves.scales[0] == 1 && w->carried == c->dtype &&
+                   !is_guarded(rank->stream->gpu);
   rank->in = is_direct ? tree.leaves.data[0] : rank->out;
   tree.out[0] = rank->out;
   return error || is_direct ? error : pdvi_launch_tree(rank->stream, &tree);

@@ -23,8 +23,10 @@ static bool spans_several_gpus(const pdvi_gpu *own, const pdv_combination *combi
   return false;
 }
 
+/* NCCL trusts every link that the driver claims, and hangs on one that does not work. */
 pdv_error *pdvi_cuda_combine(pdvi_stream *stream, const pdv_combination *combination) {
-  if (combination->any_order && nccl_keeps_the_rules(combination->dtype, combination->reduction) &&
+  if (combination->any_order && !atomic_load(&stream->gpu->machine->has_false_peers) &&
+      nccl_keeps_the_rules(combination->dtype, combination->reduction) &&
       spans_several_gpus(stream->gpu, combination))
     return pdvi_combine_in_any_order(stream, combination);
   return pdvi_combine_in_fixed_order(stream, combination);

@@ -13,6 +13,7 @@ typedef struct work {
   const pdv_combination *combination;
   size_t element_size;
   int64_t chunk_length;
+  uint64_t in_reach; /* a bit a GPU; read once, since the workspace is laid out by it */
 
   /* Parts of the workspace. */
   size_t stage_bytes;
@@ -27,7 +28,7 @@ static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static bool is_out_of_reach(const work *w, pdv_location location) {
   if (!location.device || pdvi_gpu_at(location) == w->stream->gpu) return false;
-  return !pdvi_gpu_reaches(w->stream->gpu, pdvi_gpu_at(location));
+  return !(w->in_reach & pdvi_gpu_bit(pdvi_gpu_at(location)));
 }
 
 static size_t padded(size_t bytes) { return (bytes + 255) / 256 * 256; }
@@ -157,7 +158,9 @@ static int count_alike(const pdv_combination *c, int first) {
 pdv_error *pdvi_combine_in_fixed_order(pdvi_stream *stream, const pdv_combination *combination) {
   work w = {.stream = stream,
             .combination = combination,
-            .element_size = pdv_dtype_size(combination->dtype)};
+            .element_size = pdv_dtype_size(combination->dtype),
+            .in_reach =
+                atomic_load(&stream->gpu->reaches) & ~atomic_load(&stream->gpu->machine->guarded)};
   pdv_error *error = lay_out(&w);
   if (combination->reduction == PDV_ADASUM)
     for (int half = 1; !error && half < combination->operand_count; half *= 2)

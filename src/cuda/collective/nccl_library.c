@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 
-enum { OLDEST_VERSION = NCCL_VERSION(2, 22, 0) };
+/* Earlier ones leave a non-blocking communicator pointing into the thread that last launched on it,
+ * which may have ended when the next call or the abort follows the pointer. */
+enum { OLDEST_VERSION = NCCL_VERSION(2, 27, 0) };
 
 pdv_error *pdvi_nccl_load(pdvi_nccl_library *out_library) {
   int version = 0;

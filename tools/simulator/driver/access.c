@@ -25,6 +25,11 @@ bool sim_reaches(const sim_gpu *gpu, const sim_block *block) {
   return block->pool ? block->pool->grants & sim_bit(gpu) : gpu->peers & sim_bit(block->gpu);
 }
 
+bool sim_lacks_grant(uintptr_t address, int gpu) {
+  const sim_block *block = sim_block_of(address);
+  return sim_options.has_peer_access && block && block->pool && !sim_reaches(&sim_gpus[gpu], block);
+}
+
 static sim_block *decoy_of(sim_block *origin) {
   for (sim_block *decoy = decoys; decoy; decoy = decoy->next) {
     if (decoy->origin == origin) return decoy;

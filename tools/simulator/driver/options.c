@@ -65,6 +65,10 @@ void sim_read_options(void) {
 
 uint64_t sim_stuck_nccl_call(void) { return sim_options.stuck_nccl; }
 
+bool sim_has_broken_links(void) {
+  return sim_options.has_peer_access && sim_options.has_broken_peers;
+}
+
 /* SplitMix64. */
 uint64_t sim_random(void) {
   uint64_t bits = random_state += UINT64_C(0x9e3779b97f4a7c15);

@@ -64,7 +64,7 @@ static meeting *meeting_for(meeting_key key) {
   m->next = meetings;
   m->key = key;
   m->party_count = m->unfinished = count;
-  m->is_stuck = ++meetings_made == sim_stuck_nccl_call();
+  m->is_stuck = ++meetings_made == sim_stuck_nccl_call() || (count > 1 && sim_has_broken_links());
   for (int i = 0; i < count; i++) {
     m->parties[i].meeting = m;
     m->parties[i].rank = key.sender < 0 ? i : i == 0 ? key.sender : key.receiver;
@@ -106,6 +106,20 @@ static void compare_groups(const sim_party *party, const sim_party *other) {
   sim_nccl_misuse(ncclInvalidUsage, party->call.function,
                   "one thread calls for ranks %d and %d, and not within one group", other->rank,
                   party->rank);
+}
+
+/* Within a process, a rank's kernel uses the others' buffers. NCCL enables peer access for that,
+ * but grants no pool. */
+static void check_grants(const sim_party *party) {
+  const meeting *m = party->meeting;
+  for (const sim_party *each = m->parties; each < m->parties + m->party_count; each++) {
+    int gpu = m->key.clique->gpus[each->rank];
+    if (!sim_lacks_grant(party->call.input, gpu) && !sim_lacks_grant(party->call.output, gpu))
+      continue;
+    sim_finding("peer", "%s: GPU %d uses a buffer of rank %d without cuMemPoolSetAccess",
+                party->call.function, gpu, party->rank);
+    return;
+  }
 }
 
 static const sim_party *party_on(const meeting *m, int gpu) {
@@ -216,6 +230,7 @@ ncclResult_t sim_meeting_enter(sim_request *request) {
     if (!is_message(m)) compare_order(party, other);
   }
   party->arrival = ++arrivals;
+  check_grants(party);
 
   sim_work work = {request->function, take_input, end_input, party};
   if (sim_enqueue_gated(request->stream, &work, NULL, &party->position) != CUDA_SUCCESS) {
