@@ -1,19 +1,29 @@
 #include "support/shortage.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "support/expect.h"
 
-atomic_long allocations;
+atomic_long allocations, blocks_granted;
 static atomic_long first_failure, last_failure; /* by number, from 1 */
+static _Atomic resource swept;
+
+bool is_refused(resource wanted) {
+  if (wanted != swept) return false;
+  long number = ++allocations;
+  return number >= first_failure && number <= last_failure;
+}
 
 int __real_posix_memalign(void **out_memory, size_t alignment, size_t bytes);
 int __wrap_posix_memalign(void **out_memory, size_t alignment, size_t bytes);
 
 int __wrap_posix_memalign(void **out_memory, size_t alignment, size_t bytes) {
-  long number = ++allocations;
-  if (number >= first_failure && number <= last_failure) return ENOMEM;
-  return __real_posix_memalign(out_memory, alignment, bytes);
+  int status =
+      is_refused(HOST_MEMORY) ? ENOMEM : __real_posix_memalign(out_memory, alignment, bytes);
+  blocks_granted += !status;
+  return status;
 }
 
 static void fail_allocations(long first, long last) {
@@ -22,10 +32,13 @@ static void fail_allocations(long first, long last) {
   last_failure = last;
 }
 
-void sweep(pdv_error *(*scenario)(void), void (*after)(void)) {
+int sweep_of(resource scarce, int stride, pdv_error *(*scenario)(void), void (*after)(void)) {
+  const char *extent = getenv("SWEEP");
+  if (extent && strcmp(extent, "all") == 0) stride = 1;
+  swept = scarce;
   int failures = 0;
   for (int keeps_failing = 0; keeps_failing < 2; keeps_failing++) {
-    for (long number = 1, made = 0; made >= number - 1; number++) {
+    for (long number = 1, made = 0; made >= number - stride; number += stride) {
       fail_allocations(number, keeps_failing ? INT32_MAX : number);
       pdv_error *error = scenario();
       made = allocations;
@@ -33,11 +46,17 @@ void sweep(pdv_error *(*scenario)(void), void (*after)(void)) {
       failures += error != NULL;
       /* A replica may meet a variable that another's lack of memory has just poisoned. */
       if (pdv_error_code(error) == PDV_FAILED_PRECONDITION)
-        EXPECT_ERROR(error, PDV_FAILED_PRECONDITION, "The failure: out of memory");
+        EXPECT_ERROR(error, PDV_FAILED_PRECONDITION, "The failure: ",
+                     scarce == THREADS ? "cannot start a thread" : "out of memory");
       else
         EXPECT_ERROR(error, error && made >= number ? PDV_RESOURCE_EXHAUSTED : PDV_OK);
       if (after) after();
     }
   }
-  assert_true(failures > 10);
+  swept = HOST_MEMORY;
+  return failures;
+}
+
+void sweep(pdv_error *(*scenario)(void), void (*after)(void)) {
+  assert_true(sweep_of(HOST_MEMORY, 1, scenario, after) > 10);
 }
