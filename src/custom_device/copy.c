@@ -20,7 +20,8 @@ static pdv_error *copy_on(pdv_scope *scope, pdv_tensor *x, pdv_device *device,
   pdv_error *error = pdvi_device_check_present(device);
   if (error) return error;
   pdv_scope *inner = pdvi_scope_nest_on(scope, device);
-  error = pdv_tensor_wait(x, inner);
+  error = pdv_error_retain(pdv_scope_error(inner)); /* a slot is promised a scope with a device */
+  if (!error) error = pdv_tensor_wait(x, inner);
   pdv_tensor *copy = error ? NULL
                            : (device->table.copy_on ? device->table.copy_on
                                                     : copy_to_component)(device->state, inner, x);

@@ -174,7 +174,8 @@ static pdv_error *copy_off_one_level(pdv_scope *scope, pdv_tensor *x, pdv_device
                                      pdv_tensor **out_copy) {
   const pdv_device *device = x->device;
   pdv_scope *inner = pdvi_scope_nest_on(scope, destination);
-  pdv_error *error = pdv_tensor_wait(x, inner);
+  pdv_error *error = pdv_error_retain(pdv_scope_error(inner));
+  if (!error) error = pdv_tensor_wait(x, inner);
   pdv_tensor *copy = error ? NULL
                            : (device->table.copy_off ? device->table.copy_off
                                                      : copy_only_part)(device->state, inner, x);
