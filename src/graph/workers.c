@@ -91,7 +91,10 @@ static void carry_share(pdv_scope *carrier, void *arg) {
 }
 
 static void end_share(void *arg) {
-  atomic_int *working = &((share *)arg)->crew->working;
+  share *own = arg;
+  /* A share that could not start has told nobody, and the others may wait for what it sends. */
+  if (own->error) cancel_all(own->crew);
+  atomic_int *working = &own->crew->working;
   if (atomic_fetch_sub(working, 1) == 1) pdvi_wake(working);
 }
 
