@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/recycler.h"
 #include "support/harness.h"
@@ -41,6 +42,8 @@ pdv_error *unless_right(pdv_error *error, bool is_right) {
   return error || is_right ? error : pdv_error_new(PDV_INTERNAL, "a wrong result");
 }
 
+enum { SECONDS_A_RUN = 60 };
+
 static pdv_error *(*swept_scenario)(void);
 static int runs;
 
@@ -50,6 +53,7 @@ static void open_new_context(void) {
 }
 
 static void recover_and_start_afresh(void) {
+  alarm(SECONDS_A_RUN); /* a whole sweep may outlast the test's watchdog */
   if (runs++ % 2) EXPECT_OK(swept_scenario());
   EXPECT_OK(close_context());
   assert_int_equal(blocks_freed, blocks_granted);

@@ -27,9 +27,9 @@ static pdv_error *run_on_a_new_device(void) {
   return pdvi_error_first(error, pdv_device_remove(device));
 }
 
-static void sweep_body(body_fn *chosen) {
+static void sweep_body(body_fn *chosen, int stride) {
   body = chosen;
-  sweep_everything(run_on_a_new_device, STRIDE);
+  sweep_everything(run_on_a_new_device, stride);
 }
 
 static pdv_tensor *matrix(pdv_scope *s, int64_t rows, int64_t columns, double value) {
@@ -58,7 +58,7 @@ static void take_a_training_step(pdv_scope *s) {
   CHECK_SUM(s, pdv_sub(s, before, weights[1]), 1.5);
 }
 
-TEST_IN_BOTH_MODES(gradients_of_a_network) { sweep_body(take_a_training_step); }
+TEST_IN_BOTH_MODES(gradients_of_a_network) { sweep_body(take_a_training_step, STRIDE); }
 
 static void define(pdv_scope *s, const char *name,
                    pdv_tensor *(*formula)(pdv_scope *, pdv_tensor *)) {
@@ -93,7 +93,7 @@ static void differentiate_a_loop(pdv_scope *s) {
   }
 }
 
-TEST_IN_BOTH_MODES(gradients_of_functions) { sweep_body(differentiate_a_loop); }
+TEST_IN_BOTH_MODES(gradients_of_functions) { sweep_body(differentiate_a_loop, STRIDE); }
 
 static void exchange_rows(pdv_scope *s) {
   pdv_tensor *x = matrix(s, 4, 20, 1);
@@ -107,7 +107,7 @@ static void exchange_rows(pdv_scope *s) {
   pdv_barrier(s);
 }
 
-TEST_IN_BOTH_MODES(gradients_of_collectives) { sweep_body(exchange_rows); }
+TEST_IN_BOTH_MODES(gradients_of_collectives) { sweep_body(exchange_rows, STRIDE); }
 
 static void log_nothing(void *arg UNUSED, const char *device UNUSED, const char *op UNUSED) {}
 
@@ -130,7 +130,17 @@ static void move_between_devices(pdv_scope *s) {
   if (logger) pdv_scope_fail(s, pdv_device_remove(logger));
 }
 
-TEST_IN_BOTH_MODES(placement_copies_and_packing) { sweep_body(move_between_devices); }
+TEST_IN_BOTH_MODES(placement_copies_and_packing) { sweep_body(move_between_devices, STRIDE); }
+
+static void copy_on_and_off(pdv_scope *s) {
+  pdv_device *host = pdv_context_device(rig.context, 0);
+  pdv_device *logger = NULL;
+  pdv_scope_fail(s, logging_device_create(rig.context, host, log_nothing, NULL, &logger));
+  pdv_scope_set_device(s, host);
+  PDV_CHECK_VALUES(s, pdv_copy(s, pdv_copy(s, number(s, 2), logger), host), 0, 2);
+}
+
+TEST(no_copy_slot_is_given_a_scope_that_could_not_be_made) { sweep_body(copy_on_and_off, 1); }
 
 static void send_in_a_step(pdv_scope *s, void *arg UNUSED) {
   int other = 1 - pdv_scope_replica(s);
@@ -148,7 +158,7 @@ static void use_steps(pdv_scope *s) {
   pdv_step_end(rig.context, 8);
 }
 
-TEST(messages_in_steps) { sweep_body(use_steps); }
+TEST(messages_in_steps) { sweep_body(use_steps, STRIDE); }
 
 static void run_a_session(pdv_scope *s) {
   if (pdv_scope_fail(s, pdv_session_create(rig.context, NULL, &session))) return;
@@ -164,7 +174,21 @@ static void run_a_session(pdv_scope *s) {
   pdv_scope_fail(s, pdv_session_close(rig.context, session));
 }
 
-TEST_IN_BOTH_MODES(sessions_on_replicas_and_in_partitions) { sweep_body(run_a_session); }
+TEST_IN_BOTH_MODES(sessions_on_replicas_and_in_partitions) { sweep_body(run_a_session, STRIDE); }
+
+static void run_three_partitions(pdv_scope *s) {
+  pdv_scope_set_device(s, pdv_context_device(rig.context, 0));
+  pdv_scope *r = pdv_function_begin(rig.context, "relay");
+  pdv_tensor *x = pdv_parameter(r, PDV_FLOAT32);
+  for (int id = 2; id >= 0; id--) {
+    pdv_scope_set_device(r, pdv_context_device(rig.context, id));
+    x = pdv_neg(r, x);
+  }
+  pdv_scope_fail(s, pdv_function_end(r, &x, 1));
+  PDV_CHECK_VALUES(s, call(s, "relay", LIST(number(s, 2))), 0, -2);
+}
+
+TEST(no_partition_waits_for_one_that_could_not_start) { sweep_body(run_three_partitions, 1); }
 
 static const char *path;
 
@@ -195,7 +219,7 @@ static void trace_files(pdv_scope *s) {
 TEST_IN_BOTH_MODES(checkpoints_and_files_under_a_trace) {
   make_folder();
   path = path_of("state");
-  sweep_body(trace_files);
+  sweep_body(trace_files, STRIDE);
   assert_int_equal(files_in_folder(), 1);
 }
 

@@ -34,6 +34,7 @@ static void compute(run *self, pdv_scope *s, int count) {
     perform(s, &self->plan, &self->trouble, &on);
 
   int first = pdv_scope_replica(s);
+  pdv_error *unread = NULL;
   for (int i = 0; i < REGISTERS; i++) {
     pdv_scope *reader = pdv_scope_nest(s);
     pdv_scope_set_executor(reader, NULL);
@@ -41,12 +42,9 @@ static void compute(run *self, pdv_scope *s, int count) {
         read_value(reader, on.registers[i], self->plan.length, first, &self->results[i]);
     error = pdvi_error_first(error, pdv_scope_close(reader));
     for (int r = first; r < first + count; r++) self->has_result[i][r] = !error;
-    /* The executor tells of an async failure. */
-    if (self->trouble.executor)
-      pdv_error_release(error);
-    else
-      pdv_scope_fail(s, error);
+    unread = pdvi_error_first(unread, error);
   }
+  pdv_scope_fail(s, unread);
 }
 
 static void compute_as_replica(pdv_scope *s, void *arg) { compute(arg, s, 1); }
