@@ -187,3 +187,40 @@ TEST(a_weight_must_be_a_normal_number_in_the_precision_of_the_values) {
                PDV_INVALID_ARGUMENT, "weight");
   EXPECT_TENSOR(pdv_allreduce_weighted(s, typed(s, PDV_FLOAT64, "2"), tiny), "{2|2}");
 }
+
+REPLICA_TEST(a_weight_is_a_tensor_for_pdv_collect_alone_and_a_number_anywhere, 2) {
+  float value = r ? 5 : 1;
+  pdv_collective mean = *HOW(.reduction = PDV_MEAN, .is_weighted = true, .weight = 1 + 2 * r);
+  pdv_tensor *x = number(s, value);
+  pdv_collect(s, &mean, &x, 1, &x);
+  REQUIRE_TENSOR(x, "4");
+  mean.weights = r ? x : NULL;
+  REQUIRE_ERROR(pdv_collect_buffers(s, &mean, &(pdv_buffer){PDV_FLOAT32, 1, &value, &value, 0}, 1),
+                PDV_INVALID_ARGUMENT, "weights is for pdv_collect");
+  require_in_step(s);
+}
+
+static pdv_error *sum_in_every_op(void *state UNUSED, pdv_call *call) {
+  pdv_scope *s = pdv_call_open_scope(call);
+  pdv_scope_set_device(s, pdv_device_component(pdv_call_device(call), 0));
+  pdv_allreduce(s, number(s, 1), PDV_SUM);
+  return pdv_scope_close(s);
+}
+
+TEST_IN_BOTH_MODES(a_device_cannot_meet_the_others_inside_an_op_that_is_no_collective) {
+  static const pdv_device_table table = {sizeof table, .execute = sum_in_every_op};
+  open_context(2);
+  pdv_device *inner = cpu(1);
+  pdv_device_def def = {sizeof def, "SUM", .table = &table, .components = &inner, 1};
+  EXPECT_OK(pdv_device_register(rig.context, &def, NULL));
+  pdv_scope *s = scope_on(parallel_over("cpu:0,SUM:0"));
+  EXPECT_FAILS(s, pdv_replica_id(s), PDV_FAILED_PRECONDITION, "replica 1", "not a collective");
+}
+
+TEST(a_grouped_op_has_an_output_for_each_input) {
+  pdv_scope *s = open_parallel(2);
+  pdv_tensor *x = number(s, 1);
+  pdv_attr kind = {"collective", PDV_ATTR_TEXT, .text = "allreduce"};
+  EXPECT_ERROR(pdv_execute(s, "grouped", (pdv_tensor *[]){x, x, x}, 3, &kind, 1, &x, 1),
+               PDV_INVALID_ARGUMENT, "an output for each input");
+}

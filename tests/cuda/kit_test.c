@@ -1,5 +1,6 @@
 /* The fault device, the recording device and the drift finder on GPUs. */
 #include <pardev/drift.h>
+#include <pardev/testing.h>
 
 #include "cuda/gpus.h"
 
@@ -40,4 +41,11 @@ TEST(a_recording_that_reads_a_result_does_not_swallow_its_alarm) {
   pdv_scope *s = scope_on(recording_over(gpu(0)));
   EXPECT_FAILS(s, pdv_div(s, typed(s, PDV_INT32, "1"), typed(s, PDV_INT32, "0")),
                PDV_INVALID_ARGUMENT, "by zero");
+}
+
+static void do_nothing(pdv_scope *s UNUSED, void *arg UNUSED) {}
+
+TEST(the_explorer_refuses_a_gpu) {
+  pdv_test_options options = {sizeof options, .replicas = {1}, .devices = "gpu:0", .schedules = 1};
+  EXPECT_ERROR(pdv_test_run(do_nothing, NULL, &options), PDV_INVALID_ARGUMENT, "queues of GPU:0");
 }

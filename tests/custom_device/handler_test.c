@@ -172,3 +172,11 @@ TEST(a_payload_is_shown_only_to_its_device_and_freed_once_after_a_failure_too) {
   EXPECT_FAILS(s, pdv_wrap_payload(s, PDV_INT8, 0, NULL, NULL), PDV_INVALID_ARGUMENT, "custom");
   assert_string_equal(pdv_tensor_summary(on_first, (char[9]){0}, 9), "[[2]]");
 }
+
+TEST_IN_BOTH_MODES(an_op_that_the_registry_lacks_is_named_if_its_gradient_is_needed) {
+  open_boxes();
+  pdv_scope *s = scope_on(first->device);
+  pdv_tensor *x = on_first;
+  EXPECT_FAILS(s, (pdv_watch(s, &x, 1), pdv_gradients(s, apply(s, "twice", x), &x, 1, &x)),
+               PDV_UNIMPLEMENTED, "twice has no gradient");
+}

@@ -76,13 +76,15 @@ TEST(a_table_must_make_either_a_back_end_or_a_custom_device) {
   static const struct {
     pdv_device_table table;
     const char *problem;
-  } cases[] = {{{.allocate = no_memory}, "needs `execute`, or"},
-               {{.execute = forward, .allocate = no_memory}, "has both"},
-               {{.allocate = no_memory, .free = no_free}, "needs `copy`"},
-               {{.allocate = no_memory, .free = no_free, .free_fence = no_fence}, "all four"},
-               {{.flags = PDV_DEVICE_FANS_OUT, .allocate = no_memory, .free = no_free}, "fans out"},
-               {{.flags = PDV_DEVICE_HOST_MEMORY, .allocate = no_memory, .free = no_free},
-                "components need"}};
+  } cases[] = {
+      {{.allocate = no_memory}, "needs `execute`, or"},
+      {{.execute = forward, .allocate = no_memory}, "has both"},
+      {{.allocate = no_memory, .free = no_free}, "needs `copy`"},
+      {{.allocate = no_memory, .free = no_free, .free_fence = no_fence}, "all four"},
+      {{.flags = PDV_DEVICE_SIBLINGS, .allocate = no_memory, .free = no_free}, "need fences"},
+      {{.flags = PDV_DEVICE_FANS_OUT, .allocate = no_memory, .free = no_free}, "fans out"},
+      {{.flags = PDV_DEVICE_HOST_MEMORY, .allocate = no_memory, .free = no_free},
+       "components need"}};
   for (int i = 0; i < COUNT_OF(cases); i++) {
     pdv_device_table table = cases[i].table;
     table.size = sizeof table;
@@ -127,6 +129,20 @@ TEST(a_context_holds_a_bounded_number_of_device_types) {
   }
   EXPECT_ERROR(error, PDV_RESOURCE_EXHAUSTED, "at most 128 device types");
   EXPECT_OK(add("T0", &forwarding, NULL, NULL));
+}
+
+TEST(a_device_has_up_to_1024_components) {
+  open_context(1);
+  static latch released;
+  static pdv_device *components[PDV_MAX_REPLICAS + 1];
+  for (int i = 0; i < COUNT_OF(components); i++) components[i] = cpu(0);
+  pdv_device_def def = {.size = sizeof def,
+                        .name = "OWN",
+                        .table = &forwarding,
+                        .state = &released,
+                        .components = components,
+                        .component_count = COUNT_OF(components)};
+  EXPECT_ERROR(pdv_device_register(rig.context, &def, NULL), PDV_INVALID_ARGUMENT, "0 to 1024");
 }
 
 TEST(a_device_type_has_up_to_63_bytes) {

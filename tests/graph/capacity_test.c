@@ -62,6 +62,26 @@ TEST(a_full_graph_takes_no_more_nodes) {
   EXPECT_ERROR(pdvi_graph_append(&graph, (pdvi_node){0}, NULL), PDV_RESOURCE_EXHAUSTED, "16777216");
 }
 
+static pdv_error *run_the_session_again(void *state UNUSED, pdv_call *call) {
+  probes.counted++;
+  pdv_scope *s = pdv_call_open_scope(call);
+  pdv_scope_fail(s, try_run(s, SIGNATURE(FETCHES("y")), NULL));
+  return pdv_scope_close(s);
+}
+
+TEST(runs_of_sessions_nest_128_deep) {
+  static const pdv_device_table table = {sizeof table, .execute = run_the_session_again};
+  pdv_scope *s = open_cpus(1);
+  pdv_device *device = NULL;
+  pdv_device_def def = {sizeof def, "AGAIN", .table = &table};
+  EXPECT_OK(pdv_device_register(rig.context, &def, &device));
+  open_session(NODES(NODE("y", "replica_count", ANYWHERE)));
+  EXPECT_ERROR(try_run(scope_on(device), SIGNATURE(FETCHES("y")), NULL), PDV_RESOURCE_EXHAUSTED,
+               "nested more than 128 deep");
+  assert_in_range(probes.counted, PDV_MAX_CALL_DEPTH / 2, PDV_MAX_CALL_DEPTH);
+  EXPECT_TENSOR(fetch(s, "y"), "1");
+}
+
 static pdv_tensor *gradient_of_concat(pdv_scope *s, pdv_tensor *x, int count) {
   pdv_watch(s, &x, 1);
   pdv_gradients(s, pdv_concat(s, inputs, count, 0), &x, 1, &x);

@@ -115,6 +115,12 @@ TEST_IN_BOTH_MODES(functions_and_conditions_that_do_not_fit_are_refused) {
   EXPECT_FAILS(s, branch(s, bools(s, "1"), "same", "absent", x), PDV_NOT_FOUND, "\"absent\"");
   EXPECT_FAILS(s, loop(s, "same", "same", x), PDV_INVALID_ARGUMENT, "must return one bool");
   EXPECT_FAILS(s, loop(s, "always", "whole", x), PDV_INVALID_ARGUMENT, "must be float32");
+  pdv_scope *r = pdv_function_begin(rig.context, "pair");
+  pdv_tensor *pair[2];
+  pair[0] = pair[1] = pdv_parameter(r, PDV_FLOAT32);
+  EXPECT_OK(pdv_function_end(r, pair, 2));
+  EXPECT_FAILS(s, pdv_while(s, "always", "pair", &x, 1, pair, 2), PDV_INVALID_ARGUMENT,
+               "result 1 of \"pair\" has no plain input");
 }
 
 static void recover_from_a_branch(pdv_scope *s, void *arg UNUSED) {

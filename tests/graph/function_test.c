@@ -285,6 +285,10 @@ TEST(bad_nodes_are_named) {
   EXPECT_BAD_NODES(WITH_X(NODE("y", "placeholder", .attrs = NULL)), PDV_INVALID_ARGUMENT, "dtype");
   EXPECT_BAD_NODES(WITH_X(NODE("y", "placeholder", FLOAT_INPUT)), PDV_INVALID_ARGUMENT, "\"y\"",
                    "not fed");
+  EXPECT_BAD_NODES(WITH_X(NODE("y", "neg", .input_count = 1)), PDV_INVALID_ARGUMENT, "is NULL");
+  EXPECT_BAD_NODES(WITH_X(NODE("y", "neg", TAKES("x"), .output_count = PDV_MAX_OUTPUTS + 1)),
+                   PDV_INVALID_ARGUMENT, "0 to 4096");
+  EXPECT_BAD_NODES(WITH_X(NODE("y", "pack", TAKES("x"))), PDV_UNIMPLEMENTED, "cannot be recorded");
   EXPECT_BAD_NODES(WITH_X(NODE("z", "neg", TAKES("x"))), PDV_NOT_FOUND, "\"y\"");
   assert_int_equal(pdv_function_list(rig.context, NULL, 0), 0);
 }
@@ -303,6 +307,31 @@ static pdv_error *count_in_step(pdv_call *op) {
   ++*(int *)count;
   steps.ids[pdv_call_replica(op)] = pdv_call_step(op);
   return pass_through(op);
+}
+
+TEST(each_parameter_is_a_placeholder_of_its_own) {
+  open_context(1);
+  pdv_node nodes[] = {NODE("x", "placeholder", FLOAT_INPUT), NODE("y", "neg", TAKES("x"))};
+  static const char *const lists[][2] = {{"x", "y"}, {"x", "x:0"}};
+  for (int i = 0; i < COUNT_OF(lists); i++) {
+    pdv_function_def def = {sizeof def, "f", nodes, 2, lists[i], 2, &nodes[1].name, 1};
+    EXPECT_ERROR(pdv_function_add(rig.context, &def), PDV_INVALID_ARGUMENT, lists[i][1],
+                 "no placeholder, or is given twice");
+  }
+}
+
+static pdv_error *ask_for_two_sizes(pdv_call *call) {
+  static const char key;
+  void *state = NULL;
+  pdv_error *error = pdv_call_step_state(call, &key, 4, NULL, &state);
+  return error ? error : pdv_call_step_state(call, &key, 8, NULL, &state);
+}
+
+TEST(a_steps_state_keeps_its_size) {
+  pdv_scope *s = open_cpus(1);
+  define_probe("grow", PDV_OP_STATEFUL, ask_for_two_sizes);
+  DEFINE("f", apply(r, "grow", x));
+  EXPECT_FAILS(s, call(s, "f", LIST(floats(s, "1"))), PDV_INVALID_ARGUMENT, "4 bytes, not 8");
 }
 
 TEST(a_step_has_an_id_and_state_that_ends_with_it) {

@@ -260,8 +260,14 @@ TEST(bad_arguments_are_refused) {
                "not a variable");
   EXPECT_ERROR(pdv_parallel_run(rig.parallel, save_on_replica, saved, NULL),
                PDV_FAILED_PRECONDITION, "no replica's");
-  saved->keys = saved->values = NAMES("pardev.checkpoint");
+  saved->count = 262145;
+  EXPECT_ERROR(pdv_checkpoint_save(s, path, saved), PDV_INVALID_ARGUMENT, "more than a file holds");
+  saved->count = 1;
+  saved->key_count = 65536;
+  EXPECT_ERROR(pdv_checkpoint_save(s, path, saved), PDV_INVALID_ARGUMENT, "0 to 65535");
   saved->key_count = 1;
+  EXPECT_ERROR(pdv_checkpoint_save(s, path, saved), PDV_INVALID_ARGUMENT, "values is NULL");
+  saved->keys = saved->values = NAMES("pardev.checkpoint");
   EXPECT_ERROR(pdv_checkpoint_save(s, path, saved), PDV_INVALID_ARGUMENT, "reserved");
   expect_contents("pardev.checkpoint=1 w ");
   EXPECT_OK(pdv_checkpoint_save(s, path, STATE(NAMES("w@", "w@1a", "w1"), w, w, w)));

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -281,4 +282,38 @@ static void expect_one_whole_file(void) {
 TEST(a_lack_of_memory_loses_nothing) {
   swept_path = save_old(open_cpus(1));
   sweep(save_and_load, expect_one_whole_file);
+}
+
+TEST(a_path_that_leaves_no_room_for_a_draft_or_that_loops_is_named) {
+  pdv_scope *s = open_cpus(1);
+  const char *old = save_old(s);
+  char path[PATH_MAX];
+  int length = snprintf(path, sizeof path, "%s", path_of(""));
+  const char *name = strrchr(old, '/') + 1;
+  size_t padding = sizeof path - (size_t)length - strlen(name) - 1;
+  memset(path + length, '/', padding);
+  memcpy(path + length + padding, name, strlen(name) + 1);
+  EXPECT_ERROR(pdv_save_npy(path, floats(s, "2"), NULL), PDV_FAILED_PRECONDITION, "too long");
+  expect_old_alone(s);
+  assert_int_equal(symlink("loop", path_of("loop")), 0);
+  EXPECT_ERROR(pdv_save_npy(path_of("loop"), floats(s, "2"), NULL), PDV_FAILED_PRECONDITION,
+               "links");
+}
+
+TEST(a_header_that_could_not_be_read_back_is_not_written) {
+  enum { MOST_BYTES = 100000000, BYTES_AN_ESCAPE = 6 };
+  if (PDVI_THREAD_SANITIZER || PDVI_ADDRESS_SANITIZER) {
+    print_message("a sanitizer takes seconds over so long a header\n");
+    skip();
+  }
+  pdv_scope *s = open_cpus(1);
+  const char *path = save_old(s);
+  char *value = calloc(MOST_BYTES / BYTES_AN_ESCAPE + 2, 1);
+  assert_non_null(value);
+  memset(value, '\1', MOST_BYTES / BYTES_AN_ESCAPE + 1);
+  pdv_save_options *options = OPTIONS(.keys = NAMES("k"), .values = NAMES(value), .key_count = 1);
+  pdv_error *error = pdv_save_safetensors(path, NULL, NULL, 0, options);
+  free(value);
+  EXPECT_ERROR(error, PDV_INVALID_ARGUMENT, "over the limit of 100000000");
+  expect_old_alone(s);
 }

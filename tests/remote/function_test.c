@@ -179,3 +179,18 @@ TEST(a_session_is_partitioned_over_the_workers) {
   assert_ptr_equal(pdv_tensor_device(outputs[1]), remote_cpu(1, 0));
   EXPECT_TENSOR(outputs[1], "[15, 24]");
 }
+
+TEST(a_function_that_reaches_more_than_256_others_still_runs) {
+  enum { CALLEES = 300 };
+  pdv_scope *s = open_workers(1);
+  pdv_scope *all = pdv_function_begin(rig.context, "all");
+  pdv_tensor *total = pdv_parameter(all, PDV_FLOAT32);
+  for (int i = 0; i < CALLEES; i++) {
+    char name[16];
+    snprintf(name, sizeof name, "%d", i);
+    DEFINE(name, pdv_add(r, x, floats(r, "1")));
+    total = call(all, name, &total, 1);
+  }
+  EXPECT_OK(pdv_function_end(all, &total, 1));
+  EXPECT_TENSOR(call(s, "all", LIST(floats(s, "0"))), "300");
+}

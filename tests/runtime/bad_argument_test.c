@@ -219,6 +219,7 @@ TEST_IN_BOTH_MODES(values_out_of_range_are_refused) {
   char long_name[2000] = {0};
   memset(long_name, 'a', sizeof long_name - 1);
   EXPECT_FAILS(s, apply(s, long_name, x), PDV_NOT_FOUND, "aaa...");
+  EXPECT_INVALID(pdv_read_queued(s, x, NULL, NULL), "a scope on a back end");
   assert_int_equal(pdv_device_counter(cpu(0), 99), 0);
   EXPECT_TENSOR(pdv_allreduce(s, x, PDV_SUM), "{[2, 4]|[2, 4]}");
 }
@@ -258,6 +259,7 @@ TEST(bad_options_are_refused_by_name) {
   } cases[] = {{{.cpu_count = -1}, "cpu_count"},
                {{.cpu_count = PDV_MAX_REPLICAS + 1}, "cpu_count"},
                {{.cpu_layout = 3}, "cpu_layout"},
+               {{.gpu_count = PDV_MAX_REPLICAS + 1}, "gpu_count"},
                {{.copy_policy = 4}, "copy_policy"},
                {{.collective_seconds = -1}, "collective_seconds"},
                {{.stall_seconds = NAN}, "stall_seconds"},

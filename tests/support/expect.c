@@ -1,7 +1,7 @@
 #include "support/harness.h"
 
 int expect_error_at(const char *file, int line, pdv_error *error, int code, ...) {
-  char message[1024];
+  char message[4096];
   snprintf(message, sizeof message, "%s", pdv_error_message(error));
   pdv_code got = pdv_error_code(error);
   int replica = pdv_error_replica(error);
