@@ -24,7 +24,7 @@ typedef struct pdv_buffer {
 
 /* Blocks, and matches by call order with the ops in collective.h. It copies no buffer. Once it has
  * returned no replica touches these buffers; after an error in the call's checks none was written.
- * `collective` may be NULL, for a sum. */
+ * docs/clusters.md has one exception, for a broken cluster. `collective` may be NULL, for a sum. */
 PDV_API PDV_MUST_USE pdv_error *pdv_collect_buffers(pdv_scope *scope,
                                                     const pdv_collective *collective,
                                                     const pdv_buffer *buffers, int count);

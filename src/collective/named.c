@@ -236,7 +236,10 @@ void pdvi_request_await(pdv_request *request, pdvi_stage seen) {
     if (is_long && !request->started) request->started = waiter.started;
     pdvi_assembly_pause(linked, &waiter, is_long ? watch(request) : PDVI_NEVER);
   }
-  if (began)
+  static const pdvi_trace_slice move = {.kind = PDVI_SLICE_MOVE, .name = "move"};
+  if (began && linked && seen == PDVI_MOVING)
+    pdvi_track_add(&request->member.executor->track, &move, began);
+  else if (began)
     pdvi_member_trace_wait(&request->member, seen == PDVI_GATHERING ? call->latest : -1, began);
 }
 

@@ -73,30 +73,41 @@ static char *buffer(const pdvi_tree *tree, int level) {
   return tree->buffers + (size_t)level * tree->buffer_bytes;
 }
 
-static const void *leaf(pdvi_tree *tree, pdvi_range chunk, int rank, int level) {
+/* The lanes for elements of that member's, which are on the host. */
+static const void *load(pdvi_tree *tree, int64_t count, int rank, const void *x, int level) {
   const pdvi_entry *entry = pdvi_roll_at(tree->mover->roll, rank);
-  if (entry->weight == 0 || tree->error) return NULL; /* a joined member's weight is 0 too */
+  double scale = entry->weight * entry->prescale;
+  bool is_spare = x == buffer(tree, PDVI_TREE_LEVELS);
+  if (tree->dtype == tree->lanes->native && scale == 1 && !is_spare) return x;
+  tree->lanes->load(count, buffer(tree, level), tree->dtype, x, scale);
+  return buffer(tree, level);
+}
+
+static const void *leaf(pdvi_tree *tree, pdvi_range chunk, int rank, int level) {
+  /* A joined member's weight is 0 too. */
+  if (pdvi_roll_at(tree->mover->roll, rank)->weight == 0 || tree->error) return NULL;
   pdvi_span in = pdvi_input_of(tree->mover, rank, tree->item);
   size_t offset = (size_t)chunk.first * tree->element_size;
-  double scale = entry->weight * entry->prescale;
-  const void *x = buffer(tree, PDVI_TREE_LEVELS);
-  if (pdvi_span_on_host(in)) {
-    x = (const char *)in.host + offset;
-    if (tree->dtype == tree->lanes->native && scale == 1) return x;
-  } else {
-    tree->error = pdvi_span_read(tree->mover->executor, buffer(tree, PDVI_TREE_LEVELS), in, offset,
-                                 (size_t)chunk.count * tree->element_size);
-    if (tree->error) return NULL;
-  }
-  tree->lanes->load(chunk.count, buffer(tree, level), tree->dtype, x, scale);
-  return buffer(tree, level);
+  if (pdvi_span_on_host(in))
+    return load(tree, chunk.count, rank, (const char *)in.host + offset, level);
+  char *spare = buffer(tree, PDVI_TREE_LEVELS);
+  tree->error = pdvi_span_read(tree->mover->executor, spare, in, offset,
+                               (size_t)chunk.count * tree->element_size);
+  return tree->error ? NULL : load(tree, chunk.count, rank, spare, level);
+}
+
+static const void *take_given(pdvi_tree *tree, pdvi_range chunk, const pdvi_given *given,
+                              int level) {
+  size_t done = (size_t)(chunk.first - tree->given_from);
+  if (!given->is_raw) return given->data + done * tree->lanes->size;
+  return load(tree, chunk.count, given->rank, given->data + done * tree->element_size, level);
 }
 
 /* The chunk reduced over `size` ranks, in that level's buffer or an input; NULL if none adds any.
  */
 static const void *subtree(pdvi_tree *tree, pdvi_range chunk, int first, int size, int level) {
   if (tree->given && tree->given[first].size == size)
-    return tree->given[first].lanes + (size_t)(chunk.first - tree->given_from) * tree->lanes->size;
+    return take_given(tree, chunk, &tree->given[first], level);
   if (size == 1) return leaf(tree, chunk, first, level);
   const void *halves[2];
   pdvi_tree_halves(tree, chunk, first, size, level, halves);

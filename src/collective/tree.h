@@ -15,7 +15,9 @@ enum { PDVI_TO_EVERYONE = -1 };
 /* A subtree that another process has reduced. Its size is 0 where none starts. */
 typedef struct pdvi_given {
   int size;
-  const char *lanes;
+  bool is_raw; /* only `rank` adds anything, and `data` has its elements and not lanes */
+  int rank;
+  const char *data;
 } pdvi_given;
 
 typedef struct pdvi_tree {
@@ -24,7 +26,7 @@ typedef struct pdvi_tree {
   /* Adasum's for each pairing, by the first rank of its right half; else NULL. */
   double (*factors)[2];
   const pdvi_given *given; /* by first rank, or NULL */
-  int64_t given_from;      /* the element that their lanes start at */
+  int64_t given_from;      /* the element that their data start at */
 
   int item;
   pdv_dtype dtype;

@@ -68,7 +68,8 @@ static void sum_twenty_twice(pdv_scope *s, int r) {
   buffers[0] = (pdv_buffer){PDV_FLOAT32, 20, halves[0], halves[0], 0};
   buffers[1] = (pdv_buffer){PDV_FLOAT32, 20, halves[1], halves[1], 0};
   REQUIRE_OK(pdv_collect_buffers(s, HOW(.kind = PDV_ALLREDUCE), buffers, 2));
-  for (int i = 0; i < 20; i++) REQUIRE(halves[0][i] == (float)(2 * i) && halves[1][i] == halves[0][i]);
+  for (int i = 0; i < 20; i++)
+    REQUIRE(halves[0][i] == (float)(2 * i) && halves[1][i] == halves[0][i]);
 }
 
 TEST(no_message_of_data_passes_the_chunk_limit) {
@@ -107,12 +108,14 @@ static void count_bytes(loopback_message *message, void *bytes) {
 
 enum { LONG = 1 << 18 };
 
-static void sum_long(pdv_scope *s, int r) {
-  float *values = calloc(LONG, sizeof *values);
+/* Halves are added as float32, but one replica's must travel as they are. */
+static void sum_long(pdv_scope *s, int r UNUSED) {
+  enum { ONE = 0x3F80, EIGHT = 0x4100 };
+  uint16_t *values = calloc(LONG, sizeof *values);
   if (!values) abort();
-  values[LONG - 1] = (float)r;
-  REQUIRE_OK(pdv_allreduce_buffer(s, values, values, LONG, PDV_FLOAT32, PDV_SUM));
-  REQUIRE(values[LONG - 1] == 28);
+  values[LONG - 1] = ONE;
+  REQUIRE_OK(pdv_allreduce_buffer(s, values, values, LONG, PDV_BFLOAT16, PDV_SUM));
+  REQUIRE(values[LONG - 1] == EIGHT);
   free(values);
 }
 
@@ -120,7 +123,7 @@ TEST(a_process_receives_less_than_twice_the_tensor) {
   size_t bytes[8] = {0};
   setup.job = (loopback){.tamper = count_bytes, .tamper_arg = bytes};
   on_replicas("01234567", sum_long);
-  size_t least = 2 * LONG * sizeof(float) * 7 / 8;
+  size_t least = sizeof(uint16_t) * 2 * LONG * 7 / 8;
   for (int i = 0; i < 8; i++) assert_in_range(bytes[i], least, least + 8192);
 }
 

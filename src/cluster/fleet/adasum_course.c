@@ -41,7 +41,7 @@ static void spread_leaves(pdvi_flow *flow, adasum *self, pdvi_tree *tree) {
   for (const pdvi_piece *leaf = self->leaves.all; leaf < self->leaves.all + self->leaves.count;
        leaf++) {
     if (leaf->party != flow->self) {
-      self->leaves.given[leaf->first].lanes = room;
+      self->leaves.given[leaf->first].data = room;
       pdvi_batch_get(self->batch, leaf->party, room, own_bytes);
       room += own_bytes;
       continue;

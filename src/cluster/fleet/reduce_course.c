@@ -178,15 +178,23 @@ static void spread_result(const reduction *self, const strand *of, const slot *i
                      at.result_bytes);
 }
 
-static const void *lanes_of(const reduction *self, const strand *of, const chunk *in,
-                            const pdvi_piece *piece, pdvi_tree *tree, char *room) {
+/* A piece of one member travels as its elements, which may be narrower than lanes. */
+static bool is_raw(const pdvi_piece *piece) { return piece->sole_rank >= 0; }
+
+static const void *data_of(const reduction *self, const strand *of, const chunk *in,
+                           const pdvi_piece *piece, pdvi_tree *tree, char *room) {
   for (run at = {0}; next_run(self, of, in, &at);) {
     if (!at.part.elements.count) continue;
-    pdvi_tree_select(tree, at.part.item);
-    const void *lanes = pdvi_piece_lanes(piece, tree, at.part.elements, room + at.lane_offset);
-    if (!is_packed(in)) return lanes;
-    if (lanes != room + at.lane_offset)
-      memcpy(room + at.lane_offset, lanes, at.so_far.lane_bytes - at.lane_offset);
+    if (!is_raw(piece)) {
+      pdvi_tree_select(tree, at.part.item);
+      pdvi_tree_part(tree, at.part.elements, piece->first, piece->size, room + at.lane_offset);
+      continue;
+    }
+    const pdvi_item *item = pdvi_flow_item(self->flow, piece->sole_rank, at.part.item);
+    const char *elements =
+        (char *)item->in.host + (size_t)at.part.elements.first * pdv_dtype_size(item->dtype);
+    if (!is_packed(in)) return elements;
+    memcpy(room + at.result_offset, elements, at.result_bytes);
   }
   return room;
 }
@@ -200,13 +208,14 @@ static void begin(const reduction *self, const strand *of, slot *in, pdvi_tree *
        piece++) {
     if ((piece->party == flow->self) == is_owner) continue;
     char *room = in->room + (size_t)in->haul_count * self->room_bytes;
-    const void *lanes = is_owner ? NULL : lanes_of(self, of, &in->chunk, piece, tree, room);
+    size_t bytes = is_raw(piece) ? in->chunk.result_bytes : in->chunk.lane_bytes;
+    const void *data = is_owner ? NULL : data_of(self, of, &in->chunk, piece, tree, room);
     pdvi_haul *haul = &in->hauls[in->haul_count++];
     pdvi_post_lock(flow->cluster);
     if (is_owner)
-      pdvi_flow_get(flow, piece->party, PIECE_LANE, room, in->chunk.lane_bytes, haul);
+      pdvi_flow_get(flow, piece->party, PIECE_LANE, room, bytes, haul);
     else
-      pdvi_flow_put(flow, of->owner, PIECE_LANE, lanes, in->chunk.lane_bytes, haul);
+      pdvi_flow_put(flow, of->owner, PIECE_LANE, data, bytes, haul);
     pdvi_post_unlock(flow->cluster);
   }
 }
@@ -215,11 +224,14 @@ static void finish_tree(const reduction *self, const strand *of, const slot *in,
   char *result = self->is_scattered ? NULL : result_of(self, of, in);
   for (run at = {0}; next_run(self, of, &in->chunk, &at);) {
     if (!at.part.elements.count) continue;
-    const char *lanes = in->room + at.lane_offset;
+    const char *room = in->room;
     for (int i = 0; i < self->pieces.count; i++) {
-      if (self->pieces.all[i].party == self->flow->self) continue;
-      self->pieces.given[self->pieces.all[i].first].lanes = lanes;
-      lanes += self->room_bytes;
+      const pdvi_piece *piece = &self->pieces.all[i];
+      if (piece->party == self->flow->self) continue;
+      self->pieces.given[piece->first] =
+          (pdvi_given){piece->size, is_raw(piece), piece->sole_rank,
+                       room + (is_raw(piece) ? at.result_offset : at.lane_offset)};
+      room += self->room_bytes;
     }
     tree->given_from = at.part.elements.first;
     pdvi_tree_select(tree, at.part.item);
