@@ -5,7 +5,7 @@
 build_packages=(gcc libc6-dev ninja-build libhwloc-dev libblis-serial-dev libsleef-dev
   libjansson-dev zlib1g-dev)
 data_packages=(dataset-fashion-mnist)
-test_packages=(libcmocka-dev g++ pkg-config cmake git groff-base jq spin graphviz
+test_packages=(jargon-text libcmocka-dev g++ pkg-config cmake git groff-base jq spin graphviz
   ocl-icd-opencl-dev pocl-opencl-icd openmpi-bin libopenmpi-dev mpich libmpich-dev
   python3-dev python3-venv)
 python_packages=(hatchling==1.33.0 numpy==2.4.6 pytest==9.2.0 safetensors==0.8.0)

@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "idx.h"
+#include "split_mix.h"
 
 static void read_file(const char *folder, const char *part, const char *kind, int rank,
                       idx_file *out_file) {
@@ -54,16 +55,8 @@ dataset dataset_load(pdv_scope *host, const char *folder, const char *part) {
 
 void dataset_free(dataset *set) { free(set->order); }
 
-/* Steele, Lea and Flood's SplitMix64. */
-static uint64_t next_random(uint64_t *state) {
-  uint64_t bits = *state += 0x9E3779B97F4A7C15U;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-  return bits ^ bits >> 31;
-}
-
 void dataset_shuffle(dataset *set, uint64_t seed, int64_t epoch) {
-  uint64_t state = next_random(&seed) ^ (uint64_t)epoch;
+  uint64_t state = random_stream(seed, epoch);
   restore_order(set);
   for (int64_t last = set->all.count - 1; last > 0; last--) {
     uint64_t other = next_random(&state) % (uint64_t)(last + 1);

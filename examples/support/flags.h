@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { EXIT_USAGE = 2, MOST_FLAG_VALUES = 16 };
+enum { EXIT_USAGE = 2, NOT_GIVEN = -1, MOST_FLAG_VALUES = 16 };
 
 /* The values of a flag that may be given several times, in their order. */
 typedef struct flag_values {

@@ -9,21 +9,15 @@ static const int64_t widths[MLP_LAYERS + 1] = {IMAGE_PIXELS, 256, 128, 100, CLAS
 static int weight_of(int layer) { return 2 * layer; }
 static int bias_of(int layer) { return 2 * layer + 1; }
 
-static void add_parameter(pdv_scope *s, mlp *model, int parameter, pdv_tensor *initial) {
-  model->parameters[parameter] = pdv_variable(s, initial);
-  model->first_moments[parameter] = pdv_variable(s, pdv_full_like(s, initial, 0));
-  model->second_moments[parameter] = pdv_variable(s, pdv_full_like(s, initial, 0));
-}
-
 mlp mlp_create(pdv_scope *s, uint64_t seed) {
-  mlp model;
+  mlp model = {0};
   for (int layer = 0; layer < MLP_LAYERS; layer++) {
     /* He's initialization, which keeps the variance level from one ReLU layer to the next. */
     pdv_tensor *spread = pdv_scalar(s, PDV_FLOAT32, sqrt(2 / (double)widths[layer]));
     pdv_tensor *counter = pdv_scalar(s, PDV_INT64, layer);
     pdv_tensor *noise = pdv_random_normal(s, PDV_FLOAT32, 2, &widths[layer], seed, counter, false);
-    add_parameter(s, &model, weight_of(layer), pdv_mul(s, noise, spread));
-    add_parameter(s, &model, bias_of(layer), pdv_full(s, PDV_FLOAT32, 1, &widths[layer + 1], 0));
+    trainable_add(s, &model, layer, "weight", pdv_mul(s, noise, spread));
+    trainable_add(s, &model, layer, "bias", pdv_full(s, PDV_FLOAT32, 1, &widths[layer + 1], 0));
   }
   return model;
 }
@@ -47,12 +41,4 @@ pdv_tensor *mlp_predict(pdv_scope *s, const mlp *model, pdv_tensor *images) {
 
 pdv_tensor *mlp_losses(pdv_scope *s, const mlp *model, pdv_tensor *images, pdv_tensor *labels) {
   return pdv_cross_entropy(s, logits_of(s, model, images), labels);
-}
-
-void mlp_update(pdv_scope *s, const mlp *model, pdv_tensor *const gradients[MLP_PARAMETERS],
-                pdv_tensor *learning_rate, pdv_tensor *step) {
-  for (int i = 0; i < MLP_PARAMETERS; i++) {
-    pdv_apply_adam(s, model->parameters[i], model->first_moments[i], model->second_moments[i],
-                   gradients[i], learning_rate, step, 0.9, 0.999, 1e-8);
-  }
 }

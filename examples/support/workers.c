@@ -9,20 +9,28 @@ flag remote_flag(bool *is_remote) {
                 .on = is_remote};
 }
 
-static pdv_error *add_plugins(pdv_context *context, void *arg) {
-  const flag_values *plugins = arg;
-  pdv_error *error = NULL;
+typedef struct additions {
+  add_ops_fn *add_ops;
+  const flag_values *plugins;
+} additions;
+
+static pdv_error *prepare(pdv_context *context, void *arg) {
+  const additions *added = arg;
+  const flag_values *plugins = added->plugins;
+  pdv_error *error = added->add_ops ? added->add_ops(context) : NULL;
   for (int i = 0; !error && i < plugins->count; i++)
     error = pdv_plugin_load(context, plugins->texts[i]);
   return error;
 }
 
-void become_client_or_serve(int64_t cpus, const flag_values *plugins) {
+void become_client_or_serve(int64_t cpus, const flag_values *plugins, add_ops_fn *add_ops) {
   check(pdv_cluster_open(NULL, &cluster));
   if (pdv_cluster_rank(cluster) == 0) return;
   pdv_context_options context = {.size = sizeof context, .cpu_count = (int)cpus};
-  pdv_worker_options options = {
-      .size = sizeof options, .context = &context, .prepare = add_plugins, .arg = (void *)plugins};
+  pdv_worker_options options = {.size = sizeof options,
+                                .context = &context,
+                                .prepare = prepare,
+                                .arg = &(additions){add_ops, plugins}};
   check(pdv_worker_serve(cluster, &options));
   check(pdv_cluster_close(cluster));
   exit(EXIT_SUCCESS);

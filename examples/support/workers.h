@@ -9,9 +9,11 @@
 /* The --remote flag, which sets `*is_remote`. */
 flag remote_flag(bool *is_remote);
 
+typedef pdv_error *add_ops_fn(pdv_context *context);
+
 /* Opens the cluster. Only the client returns: any other process serves it, with `cpus` CPU devices
- * and the plugins, and then exits. */
-void become_client_or_serve(int64_t cpus, const flag_values *plugins);
+ * and the plugins, and then exits. `add_ops` may be NULL. */
+void become_client_or_serve(int64_t cpus, const flag_values *plugins, add_ops_fn *add_ops);
 
 /* These do nothing unless the process has become a client. Contexts must be closed before the
  * second.

@@ -196,7 +196,7 @@ int bench_command(int argc, char **argv) {
 
   int64_t bytes = 0;
   for (int i = 0; i < count; i++) find_workload(names[i], &o, &bytes); /* refuse a typo at once */
-  if (o.remote) become_client_or_serve(o.cpus, &o.plugins);
+  if (o.remote) become_client_or_serve(o.cpus, &o.plugins, NULL);
   if (o.cluster) job_join();
   if (o.cluster && !o.devices) o.devices = job_default_devices(o.cpus);
   for (int i = 0; i < count; i++) run_workload(names[i], &o);

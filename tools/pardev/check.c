@@ -186,7 +186,7 @@ int check_command(int argc, char **argv) {
   if (cluster && file_count == 0) errx(EXIT_USAGE, "--cluster needs a file of cases");
   if (!suite.timeout) suite.timeout = DEFAULT_TIMEOUT;
 
-  if (remote) become_client_or_serve(cpus, &plugins);
+  if (remote) become_client_or_serve(cpus, &plugins, NULL);
   if (cluster) job_join();
   if (!devices) devices = remote ? "/job:worker/cpu:0" : "CPU:0";
   checker c = {.context = create_context(cpus)};

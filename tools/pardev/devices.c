@@ -40,7 +40,7 @@ int devices_command(int argc, char **argv) {
   };
   flags_parse_all(argc, argv, "pardev devices [FLAG...]", flags);
 
-  if (remote) become_client_or_serve(cpus, &plugins);
+  if (remote) become_client_or_serve(cpus, &plugins, NULL);
   pdv_context *context = create_context(cpus);
   load_plugins(context, &plugins);
   connect_workers(context);

@@ -11,7 +11,7 @@ int worker_command(int argc, char **argv) {
   flags_parse_all(argc, argv,
                   "pardev worker [FLAG...]\n\nServes rank 0 of its MPI job, until that is done.",
                   flags);
-  become_client_or_serve(cpus, &plugins);
+  become_client_or_serve(cpus, &plugins, NULL);
   warnx("rank 0 is the client, and cannot be a worker; launch the two together, as in\n"
         "  mpirun -np 1 PROGRAM : -np 2 pardev worker");
   return EXIT_FAILURE;

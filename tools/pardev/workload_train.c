@@ -24,7 +24,7 @@ static void record_step(pdv_context *context, const mlp *model, pdv_tensor *imag
   pdv_mean_gradients(s, mlp_losses(s, model, images, labels), model->parameters, MLP_PARAMETERS,
                      gradients);
   pdv_assign_add(s, step, pdv_scalar(s, PDV_INT64, 1));
-  mlp_update(s, model, gradients, pdv_scalar(s, PDV_FLOAT32, 1e-3), step);
+  trainable_update(s, model, gradients, pdv_scalar(s, PDV_FLOAT32, 1e-3), step);
   if (checks_drift) pdv_assert_mirrored(s, model->parameters, MLP_PARAMETERS);
   check(pdv_function_end(s, NULL, 0));
 }
