@@ -5,6 +5,7 @@
 
 #include "base/isa.h"
 #include "ops/formulas.h"
+#include "ops/matmul.h"
 #include "ops/rows.h"
 #include "ops/state.h"
 
@@ -28,6 +29,9 @@ typedef struct pdvi_row {
   const void *upstream; /* one element */
 } pdvi_row;
 
+/* The floats that a product works in. */
+enum { PDVI_PANEL_DEPTH = 128, PDVI_PANEL_COLUMNS = 64 };
+
 typedef struct pdvi_loops {
   pdv_dtype dtype;
   size_t size; /* of an element */
@@ -43,6 +47,10 @@ typedef struct pdvi_loops {
 
   /* float32 only: faster forms of some conversions from and to it, by the other dtype. */
   pdvi_convert_fn *from[PDV_FLOAT64 + 1], *to[PDV_FLOAT64 + 1];
+
+  /* float32 with vectors only: out = a b, where no length is 0. `panel` is aligned to 64 bytes. */
+  void (*multiply)(const pdvi_product *product, float *out, const float *a, const float *b,
+                   float *panel);
 } pdvi_loops;
 
 extern const pdvi_loops pdvi_int64_loops, pdvi_uint64_loops, pdvi_float64_loops, pdvi_float32_loops,

@@ -29,6 +29,7 @@ static inline void store_float16(uint16_t *halves, real vector) {
   _mm_storeu_si128((void *)halves, _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }
 
+static inline real real_fma(real x, real y, real z) { return _mm256_fmadd_ps(x, y, z); }
 static inline real real_sqrt(real x) { return _mm256_sqrt_ps(x); }
 static inline real real_exp(real x) { return Sleef_finz_expf8_u10avx2(x); }
 static inline real real_log(real x) { return Sleef_finz_logf8_u10avx2(x); }
@@ -36,7 +37,10 @@ static inline real real_tanh(real x) { return Sleef_finz_tanhf8_u10avx2(x); }
 static inline real real_erfc(real x) { return Sleef_finz_erfcf8_u15avx2(x); }
 static inline real real_pow(real x, real y) { return Sleef_finz_powf8_u10avx2(x, y); }
 
-#include "cpu/float32_loops.h"
+enum { TILE_VECTORS = 2 };
 
-const pdvi_loops pdvi_float32_avx2_loops = {FLOAT32_LOOPS};
+#include "cpu/float32_loops.h"
+#include "cpu/float32_product.h"
+
+const pdvi_loops pdvi_float32_avx2_loops = {FLOAT32_LOOPS, .multiply = multiply};
 #endif

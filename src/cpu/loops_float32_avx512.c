@@ -27,6 +27,7 @@ static inline void store_float16(uint16_t *halves, real vector) {
   _mm256_storeu_si256((void *)halves, _mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }
 
+static inline real real_fma(real x, real y, real z) { return _mm512_fmadd_ps(x, y, z); }
 static inline real real_sqrt(real x) { return _mm512_sqrt_ps(x); }
 static inline real real_exp(real x) { return Sleef_finz_expf16_u10avx512f(x); }
 static inline real real_log(real x) { return Sleef_finz_logf16_u10avx512f(x); }
@@ -34,7 +35,10 @@ static inline real real_tanh(real x) { return Sleef_finz_tanhf16_u10avx512f(x); 
 static inline real real_erfc(real x) { return Sleef_finz_erfcf16_u15avx512f(x); }
 static inline real real_pow(real x, real y) { return Sleef_finz_powf16_u10avx512f(x, y); }
 
-#include "cpu/float32_loops.h"
+enum { TILE_VECTORS = 4 };
 
-const pdvi_loops pdvi_float32_avx512_loops = {FLOAT32_LOOPS};
+#include "cpu/float32_loops.h"
+#include "cpu/float32_product.h"
+
+const pdvi_loops pdvi_float32_avx512_loops = {FLOAT32_LOOPS, .multiply = multiply};
 #endif

@@ -5,7 +5,7 @@
 #include "cpu/elements.h"
 #include "cpu/kernels.h"
 
-/* Up to this many multiplications are done before a call of the BLAS has got started. */
+/* Up to this many multiplications are done before a blocked product has got started. */
 enum { TINY_PRODUCT = 512 };
 
 #define PLAIN_PRODUCT(name, type)                                                      \
@@ -27,12 +27,20 @@ PLAIN_PRODUCT(multiply_float32, float)
 PLAIN_PRODUCT(multiply_float64, double)
 PLAIN_PRODUCT(multiply_integers, uint64_t)
 
-static void multiply(pdv_dtype dtype, const pdvi_product *product, void *out, void *a, void *b) {
-  if (PDV_DTYPE_BIT(dtype) & PDV_INTEGER_DTYPES)
+static bool is_tiny(const pdvi_product *product) {
+  return product->m * product->n <= TINY_PRODUCT / product->k;
+}
+
+/* There is a `panel` if the loops' own product is to be used. */
+static void multiply(const pdvi_loops *loops, const pdvi_product *product, void *out, void *a,
+                     void *b, void *panel) {
+  if (panel)
+    loops->multiply(product, out, a, b, panel);
+  else if (PDV_DTYPE_BIT(loops->dtype) & PDV_INTEGER_DTYPES)
     multiply_integers(product, out, a, b);
-  else if (product->m * product->n > TINY_PRODUCT / product->k)
-    pdvi_blas_multiply(dtype, product, out, a, b);
-  else if (dtype == PDV_FLOAT32)
+  else if (!is_tiny(product))
+    pdvi_blas_multiply(loops->dtype, product, out, a, b);
+  else if (loops->dtype == PDV_FLOAT32)
     multiply_float32(product, out, a, b);
   else
     multiply_float64(product, out, a, b);
@@ -58,6 +66,12 @@ pdv_error *pdvi_cpu_matmul(pdv_call *call) {
     pdv_error *error = pdvi_scratch(call, counts[i], loops->size, &spare[i]);
     if (error) return error;
   }
+  void *panel = NULL;
+  if (loops->multiply && !is_tiny(&product)) {
+    pdv_error *error =
+        pdvi_scratch(call, PDVI_PANEL_DEPTH * PDVI_PANEL_COLUMNS, loops->size, &panel);
+    if (error) return error;
+  }
 
   pdvi_cursor at = {0};
   for (int64_t done = 0; done < out->count; done += counts[OUT], pdvi_walk_next(&batch, &at)) {
@@ -66,7 +80,7 @@ pdv_error *pdvi_cpu_matmul(pdv_call *call) {
       operands[i] = pdvi_load_strided(loops, spare[i], counts[i], pdv_call_input(call, i),
                                       at.offsets[i] * counts[i], 1);
     void *result = converts ? spare[OUT] : pdvi_array_at(out, done);
-    multiply(loops->dtype, &product, result, operands[A], operands[B]);
+    multiply(loops, &product, result, operands[A], operands[B], panel);
     pdvi_store_strided(loops, result, counts[OUT], out, done, 1);
   }
   return NULL;

@@ -5,12 +5,13 @@
 
 enum { SIDE = 104, REPEATS = 150 };
 
-/* Each replica multiplies matrices of its own, whose product is known exactly. */
+/* Each replica multiplies matrices of its own, whose product is known exactly. They are float64,
+ * which always goes to the BLAS. */
 static void multiply_repeatedly(pdv_scope *replica, void *arg) {
   (void)arg;
   double value = pdv_scope_replica(replica) + 1;
-  pdv_tensor *x = pdv_full(replica, PDV_FLOAT32, 2, LIST(SIDE, SIDE), value);
-  pdv_tensor *wanted = pdv_scalar(replica, PDV_FLOAT32, value * value * SIDE);
+  pdv_tensor *x = pdv_full(replica, PDV_FLOAT64, 2, LIST(SIDE, SIDE), value);
+  pdv_tensor *wanted = pdv_scalar(replica, PDV_FLOAT64, value * value * SIDE);
   for (int i = 0; i < REPEATS; i++) {
     pdv_tensor *product = pdv_matmul_transposed(replica, x, x, false, i % 2);
     pdv_assert(replica, pdv_equal(replica, product, wanted), "the product is wrong");

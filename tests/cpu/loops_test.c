@@ -180,6 +180,51 @@ static void conversions_are_exact(void **state) {
   for (int i = 0; i < ROOM; i++) assert_int_equal(bytes[i], values[i] != 0);
 }
 
+/* The definition, which names no vector's width. */
+static float product_element(const pdvi_product *p, const float *a, const float *b, int64_t row,
+                             int64_t column) {
+  float sum = 0;
+  for (int64_t front = 0; front < p->k; front += PDVI_PANEL_DEPTH) {
+    float chain = 0;
+    for (int64_t i = front; i < p->k && i < front + PDVI_PANEL_DEPTH; i++)
+      chain = fmaf(a[p->transpose_a ? i * p->m + row : row * p->k + i],
+                   b[p->transpose_b ? column * p->k + i : i * p->n + column], chain);
+    sum = front ? sum + chain : chain;
+  }
+  return sum;
+}
+
+static void products_have_the_bits_of_their_definition(void **state) {
+  (void)state;
+  const pdvi_loops *loops = variant();
+  if (isa == PDVI_ISA_PORTABLE) {
+    assert_null(loops->multiply);
+    return;
+  }
+  /* Either side of each vector, tile, panel and band. */
+  static const pdvi_product products[] = {{.m = 1, .n = 1, .k = 300},  {.m = 5, .n = 15, .k = 1},
+                                          {.m = 6, .n = 16, .k = 128}, {.m = 7, .n = 17, .k = 129},
+                                          {.m = 13, .n = 40, .k = 6},  {.m = 2, .n = 63, .k = 7},
+                                          {.m = 3, .n = 129, .k = 9},  {.m = 523, .n = 3, .k = 4}};
+  enum { MOST = 2200 };
+  static float a[MOST], b[MOST], out[MOST];
+  static _Alignas(64) float panel[PDVI_PANEL_DEPTH * PDVI_PANEL_COLUMNS];
+  for (int i = 0; i < MOST; i++) {
+    a[i] = sinf((float)i);
+    b[i] = cosf((float)(3 * i));
+  }
+  for (int i = 0; i < 4 * COUNT_OF(products); i++) {
+    pdvi_product p = products[i / 4];
+    p.transpose_a = i & 1;
+    p.transpose_b = i & 2;
+    for (int j = 0; j < MOST; j++) out[j] = NAN;
+    loops->multiply(&p, out, a, b, panel);
+    for (int64_t j = 0; j < p.m * p.n; j++)
+      expect_floats(1, &out[j], &(float){product_element(&p, a, b, j / p.n, j % p.n)}, 0);
+    for (int64_t j = p.m * p.n; j < MOST; j++) assert_true(isnan(out[j]));
+  }
+}
+
 int main(void) {
   static const char *const names[] = {"portable", "AVX2", "AVX-512"};
   const struct CMUnitTest tests[] = {
@@ -189,6 +234,7 @@ int main(void) {
       cmocka_unit_test(rows_agree),
       cmocka_unit_test(optimizers_have_the_same_bits),
       cmocka_unit_test(conversions_are_exact),
+      cmocka_unit_test(products_have_the_bits_of_their_definition),
   };
   int failures = 0;
   for (isa = PDVI_ISA_PORTABLE; isa <= PDVI_ISA_AVX512; isa++) {
