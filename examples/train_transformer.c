@@ -41,7 +41,7 @@ typedef struct options {
   int64_t passes;
   int64_t epochs; /* 0 for DEFAULT_STEPS, however long the text is */
   int64_t sample;
-  int exchange;
+  int64_t exchange;
 } options;
 
 typedef struct trainer {
@@ -195,6 +195,7 @@ static options start(int argc, char **argv) {
                .passes = NOT_GIVEN,
                .epochs = NOT_GIVEN,
                .sample = 400};
+  int exchange = NOT_GIVEN;
   const flag flags[] = {
       {"--data", "FILE", "any text, gzipped or not (default: the Jargon File)", .text = &o.data},
       {"--context", "N", "bytes that the model sees (default 64)", .number = &o.size.context,
@@ -209,7 +210,7 @@ static options start(int argc, char **argv) {
       {"--accumulate", "N", "passes whose gradients make one step (default 2)", .number = &o.passes,
        .min = 1, .max = MOST_PASSES},
       {"--exchange", "float32|bfloat16", "how replicas add up gradients (default float32)",
-       .choice = &o.exchange},
+       .choice = &exchange},
       {"--epochs", "N", "the text's length in training, N times (default: 2000 steps)",
        .number = &o.epochs, .min = 1, .max = INT32_MAX},
       {"--sample", "N", "bytes to write at the end (default 400)", .number = &o.sample,
@@ -217,6 +218,7 @@ static options start(int argc, char **argv) {
       {0},
   };
   o.shared = training_start(argc, argv, "train_transformer [FLAG...]", flags, causal_mask_register);
+  o.exchange = exchange;
   return o;
 }
 
@@ -229,6 +231,7 @@ static void set_defaults(options *o) {
   default_to(&o->size.layers, 2);
   default_to(&o->batch, 32);
   default_to(&o->passes, 2);
+  default_to(&o->exchange, EXCHANGE_FLOAT32);
   default_to(&o->epochs, 0);
   if (o->size.width % o->size.heads != 0) {
     errx(EXIT_USAGE, "--heads %" PRId64 " does not divide --width %" PRId64, o->size.heads,
@@ -245,6 +248,7 @@ int main(int argc, char **argv) {
       {"step", &t.step, 0, INT64_MAX, NULL},
       {"epochs", &t.o.epochs, 0, INT32_MAX, NULL},
       {"accumulate", &t.o.passes, 1, MOST_PASSES, NULL},
+      {"exchange", &t.o.exchange, EXCHANGE_FLOAT32, EXCHANGE_BFLOAT16, NULL},
       {"seed", &t.o.shared.seed, 0, INT64_MAX, "--seed"},
       {"batch", &t.o.batch, 1, MOST_BATCH, "--batch"},
       {"context", &t.o.size.context, 1, MOST_LENGTH, "--context"},

@@ -58,7 +58,7 @@ test_what_cannot_be_resumed_or_saved_is_refused_before_training() {
   refused 1 'saved with --batch 128, not 64' "${mlp[@]}" --resume model --batch 64
   head -c 100000 model >short
   refused 1 short "${mlp[@]}" --resume short
-  refused 1 '"layer0.weight": the file lacks it' "${mlp[@]}" --resume "$root/tests/io/version1.safetensors"
+  refused 1 'its metadata has no "seed"' "${mlp[@]}" --resume "$root/tests/io/version1.safetensors"
   refused 1 missing/model "${mlp[@]}" --save missing/model
   [[ $(cat err) != *epoch* ]] || fail 'it trained first'
 }
