@@ -60,6 +60,8 @@ TEST(a_list_of_too_many_nodes_is_refused_unread) {
 TEST(a_full_graph_takes_no_more_nodes) {
   pdvi_graph graph = {.node_count = PDV_MAX_NODES};
   EXPECT_ERROR(pdvi_graph_append(&graph, (pdvi_node){0}, NULL), PDV_RESOURCE_EXHAUSTED, "16777216");
+  graph = (pdvi_graph){.value_count = 4 * PDV_MAX_NODES + 1};
+  EXPECT_ERROR(pdvi_graph_append(&graph, (pdvi_node){0}, NULL), PDV_RESOURCE_EXHAUSTED, "outputs");
 }
 
 static pdv_error *run_the_session_again(void *state UNUSED, pdv_call *call) {
