@@ -76,7 +76,7 @@ typedef struct pdv_collective {
   /* For direct calls; see direct.h. One number for each member of the group. */
   const int64_t *splits; /* alltoall: the rows to send to each */
   int64_t *out_rows;     /* alltoall, allgather: gets the rows from each, for each input in turn */
-  /* Lets a reduction among GPUs use NCCL, whose order of combining floats is its own. */
+  /* Lets a reduction use NCCL or MPI's own, whose order of combining floats is theirs. */
   bool any_order;
 } pdv_collective;
 
