@@ -34,11 +34,12 @@ static inline real real_sqrt(real x) { return _mm256_sqrt_ps(x); }
 static inline real real_exp(real x) { return Sleef_finz_expf8_u10avx2(x); }
 static inline real real_log(real x) { return Sleef_finz_logf8_u10avx2(x); }
 static inline real real_tanh(real x) { return Sleef_finz_tanhf8_u10avx2(x); }
-static inline real real_erfc(real x) { return Sleef_finz_erfcf8_u15avx2(x); }
+static inline real real_erfc(real x); /* in float32_erfc.h */
 static inline real real_pow(real x, real y) { return Sleef_finz_powf8_u10avx2(x, y); }
 
 enum { TILE_VECTORS = 2 };
 
+#include "cpu/float32_erfc.h"
 #include "cpu/float32_loops.h"
 #include "cpu/float32_product.h"
 

@@ -32,11 +32,12 @@ static inline real real_sqrt(real x) { return _mm512_sqrt_ps(x); }
 static inline real real_exp(real x) { return Sleef_finz_expf16_u10avx512f(x); }
 static inline real real_log(real x) { return Sleef_finz_logf16_u10avx512f(x); }
 static inline real real_tanh(real x) { return Sleef_finz_tanhf16_u10avx512f(x); }
-static inline real real_erfc(real x) { return Sleef_finz_erfcf16_u15avx512f(x); }
+static inline real real_erfc(real x); /* in float32_erfc.h */
 static inline real real_pow(real x, real y) { return Sleef_finz_powf16_u10avx512f(x, y); }
 
 enum { TILE_VECTORS = 4 };
 
+#include "cpu/float32_erfc.h"
 #include "cpu/float32_loops.h"
 #include "cpu/float32_product.h"
 

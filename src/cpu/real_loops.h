@@ -70,7 +70,9 @@ fold_block(real (*combine)(real, real), double neutral, int64_t count, const sca
   }
   for (int half = FOLD_VECTORS / 2; half > 0; half /= 2)
     for (int v = 0; v < half; v++) lanes[v] = combine(lanes[v], lanes[v + half]);
-  for (int half = WIDTH / 2; half > 0; half /= 2) {
+#pragma GCC unroll 4 /* so that each exchange of lanes is one instruction */
+  for (int level = 1; level <= __builtin_ctz(WIDTH); level++) {
+    int half = WIDTH >> level;
     real upper = lanes[0];
     for (int lane = 0; lane < WIDTH; lane++) upper[lane] = lanes[0][lane ^ half];
     lanes[0] = combine(lanes[0], upper);
