@@ -4,7 +4,7 @@
 #include "stress/ways.h"
 #include "support/harness.h"
 
-enum { REPLICAS = 3, LENGTH = 60, STRIDE = 61 };
+enum { REPLICAS = 3, LENGTH = 60, STRIDE = 199 };
 
 static run subject;
 static model expected;

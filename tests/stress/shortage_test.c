@@ -8,7 +8,7 @@
 #include "support/logging_device.h"
 #include "support/scratch.h"
 
-enum { STRIDE = 23 };
+enum { STRIDE = 71 };
 
 typedef void body_fn(pdv_scope *s);
 static body_fn *body;

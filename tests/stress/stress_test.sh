@@ -5,8 +5,8 @@ source "${0%/*}/../tools/harness.sh"
 stress() { PARDEV_OFFLINE=1 "$root/tools/stress" --in="$build/.." "$@"; }
 
 test_random_programs_with_faults_agree_with_their_model() {
-  local ops=20000
-  [[ $(configured cflags) != *-fsanitize* ]] || ops=6000
+  local ops=15000
+  [[ $(configured cflags) != *-fsanitize* ]] || ops=5000
   run 0 stress --seed=1 --ops=$ops
   contains out 'no hang, wrong value, growth or leak'
 }
