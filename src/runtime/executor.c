@@ -261,16 +261,25 @@ pdv_executor *pdvi_executor_next(pdv_context *context, pdv_executor *previous) {
   return next;
 }
 
-/* Each goes back to the context, which tidies it or, once closed, releases it. */
-static void cycle_idle(pdv_context *context) {
+/* An idle executor that was last tidied before `generation`, or once closed any; else NULL. */
+static pdv_executor *take_untidy(pdv_context *context, unsigned generation) {
   pthread_mutex_lock(&context->lock);
-  pdv_executor *executor = context->idle;
-  context->idle = NULL;
+  pdv_executor **link = &context->idle;
+  while (*link && !atomic_load(&context->closed) &&
+         (int)(generation - (*link)->cache_generation) <= 0)
+    link = &(*link)->next;
+  pdv_executor *executor = *link;
+  if (executor) *link = executor->next;
   pthread_mutex_unlock(&context->lock);
-  for (pdv_executor *next; executor; executor = next) {
-    next = executor->next;
+  return executor;
+}
+
+/* Each goes back to the context, which tidies it or, once closed, releases it. They go one at a
+ * time, because a scope that finds none idle makes another, and the pool would grow for ever. */
+static void cycle_idle(pdv_context *context) {
+  unsigned generation = atomic_load(&context->cache_generation);
+  for (pdv_executor *executor; (executor = take_untidy(context, generation));)
     pdvi_executor_return(executor);
-  }
 }
 
 void pdvi_executors_tidy(pdv_context *context) {

@@ -1,4 +1,5 @@
 /* Kernel states and spare memory: what is kept, its bounds, and clearing it. */
+#include "runtime/scope.h"
 #include "support/harness.h"
 
 static atomic_int states;
@@ -153,4 +154,35 @@ TEST(freed_memory_is_reused_and_no_more_than_the_limit_is_kept) {
     assert_int_equal(bytes_held(), 2 * MIB);
   }
   assert_int_equal(pdv_device_counter(cpu(0), PDV_COUNT_ALLOCATIONS), 5 + 3);
+}
+
+static const pdv_executor *borrowed_meanwhile;
+
+static pdv_error *make_any_state(pdv_call *call UNUSED, void **out_state) {
+  *out_state = &borrowed_meanwhile;
+  return NULL;
+}
+
+static void open_a_scope_meanwhile(void *state UNUSED) {
+  pdv_scope *s = pdv_scope_open(pdv_context_device(rig.context, 0));
+  borrowed_meanwhile = s->runner;
+  pdv_error_release(pdv_scope_close(s));
+}
+
+TEST(a_scope_that_opens_while_caches_are_cleared_adds_no_executor_to_the_pool) {
+  open_context(1);
+  define_probe("stateful", 0, NULL);
+  define_kernel((pdv_kernel_def){.op = "stateful",
+                                 .flags = PDV_KERNEL_OWN_OUTPUTS,
+                                 .run = pass_through,
+                                 .create_state = make_any_state,
+                                 .destroy_state = open_a_scope_meanwhile});
+  pdv_scope *other = pdv_scope_open(cpu(0));
+  pdv_scope *s = pdv_scope_open(cpu(0));
+  const pdv_executor *spare = other->runner;
+  apply(s, "stateful", floats(s, "1"));
+  EXPECT_OK(pdv_scope_close(other));
+  EXPECT_OK(pdv_scope_close(s));
+  pdv_context_clear_caches(rig.context);
+  assert_ptr_equal(borrowed_meanwhile, spare);
 }
