@@ -114,8 +114,10 @@ pdv_error *pdvi_body_run_here(pdv_scope *scope, const pdvi_request *request) {
 }
 
 pdv_error *pdvi_body_perform(pdv_scope *scope, const pdvi_request *request) {
-  if (!scope->executor && !(scope->device && scope->device->has_team))
-    return pdvi_body_run_here(scope, request);
+  /* A replica keeps the body even from a parallel device of one, to count its writes. */
+  const pdv_device *device = scope->device;
+  bool travels = device && device->has_team && !(scope->is_replica && device->replica_count == 1);
+  if (!scope->executor && !travels) return pdvi_body_run_here(scope, request);
   ((pdvi_body *)request->callback->arg)->is_lockstep = !scope->within;
   return pdvi_execute_job(scope, request);
 }

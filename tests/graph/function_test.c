@@ -518,3 +518,23 @@ TEST(a_recording_outlives_its_context) {
   EXPECT_FAILS(s, call(s, "kept", &captured, 1), PDV_FAILED_PRECONDITION, "closed");
   EXPECT_ERROR(pdv_function_end(r, &y, 1), PDV_FAILED_PRECONDITION, "closed");
 }
+
+static void update_on_the_first_alone(pdv_scope *s, void *variable) {
+  if (pdv_scope_replica(s) == 0) pdv_invoke(s, "double", (pdv_tensor *[]){variable}, 1, NULL, 0);
+  pdv_barrier(s);
+  if (pdv_scope_replica(s) == 1) pdv_scope_fail(s, pdv_error_new(PDV_ABORTED, "stop"));
+}
+
+TEST(a_write_by_a_function_on_a_parallel_device_of_one_counts_as_its_replicas) {
+  open_context(2);
+  parallel_over("cpu:0");
+  pdv_device *device = parallel_over("PARALLEL:0,cpu:1");
+  pdv_scope *s = scope_on(device);
+  pdv_tensor *v = pdv_variable(s, pdv_scalar(s, PDV_FLOAT32, 1));
+  pdv_scope *r = pdv_function_begin(rig.context, "double");
+  pdv_tensor *own = pdv_variable_parameter(r, PDV_FLOAT32);
+  pdv_assign_add(r, own, pdv_read(r, own));
+  EXPECT_OK(pdv_function_end(r, NULL, 0));
+  EXPECT_ERROR(pdv_parallel_run(device, update_on_the_first_alone, v, NULL), PDV_ABORTED);
+  EXPECT_FAILS(s, pdv_read(s, v), PDV_FAILED_PRECONDITION, "only some replicas");
+}
