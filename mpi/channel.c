@@ -239,15 +239,10 @@ static const char *duplicate(pdv_channel *channel, MPI_Comm original, double sec
 static const char *learn_facts(const pdv_channel *channel, pdv_channel_facts *out) {
   char host[MPI_MAX_PROCESSOR_NAME] = "";
   int length = 0;
-  int *largest_tag = NULL;
-  int has_tag = 0;
   const char *failure = CALL(MPI_Comm_rank, channel->communicator, &out->rank);
   if (!failure) failure = CALL(MPI_Comm_size, channel->communicator, &out->size);
   if (!failure) failure = CALL(MPI_Comm_size, MPI_COMM_WORLD, &out->job_size);
   if (!failure) failure = CALL(MPI_Get_processor_name, host, &length);
-  if (!failure)
-    failure = CALL(MPI_Comm_get_attr, MPI_COMM_WORLD, MPI_TAG_UB, &largest_tag, &has_tag);
-  out->largest_tag = has_tag ? *largest_tag : INT16_MAX;
   snprintf(out->host, sizeof out->host, "%.*s", (int)sizeof out->host - 1, host);
   return failure;
 }

@@ -55,7 +55,7 @@ static void print_lines(const outcome *result, int replicas, fingerprint weights
 
 void report_outcome(const outcome *result, bool json) {
   const step_runner *runner = result->runner;
-  int replicas = pdv_cluster_replica_count(runner->parallel);
+  int replicas = pdv_device_replica_count(runner->parallel);
   fingerprint weights =
       fingerprint_of(runner->parallel, result->model->parameters, result->model->count);
   device_costs warm = {.allocations = job_most(runner->warm_costs.allocations)};

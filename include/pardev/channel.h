@@ -21,9 +21,8 @@ typedef struct pdv_channel pdv_channel;
 typedef struct pdv_channel_facts {
   int rank;
   int size;
-  int job_size;    /* all that were launched, as far as the channel can tell */
-  int largest_tag; /* at least 32,767 */
-  char host[256];  /* the same for the processes of one machine */
+  int job_size;   /* all that were launched, as far as the channel can tell */
+  char host[256]; /* the same for the processes of one machine */
 } pdv_channel_facts;
 
 typedef struct pdv_channel_arrival {
@@ -45,7 +44,8 @@ typedef struct pdv_channel_table {
   const char *(*close)(pdv_channel *channel, bool is_orderly);
 
   /* These three start a request, which may use `data` until it is done. None waits, and `bytes` is
-   * at most 1 GiB. What one process sends another with one tag is received in order. */
+   * at most 1 GiB. Tags are 0 to 32,767. What one process sends another with one tag is received in
+   * order. */
   const char *(*send)(pdv_channel *channel, int to, int tag, const void *data, size_t bytes,
                       uint64_t *out_request);
   const char *(*receive)(pdv_channel *channel, int from, int tag, void *data, size_t bytes,

@@ -48,11 +48,6 @@ PDV_API PDV_MUST_USE pdv_error *pdv_cluster_parallel_create(pdv_cluster *cluster
                                                             const pdv_parallel_options *options,
                                                             pdv_device **out_device);
 
-/* A device's replicas in all processes, and the number of its first one here. Any device will do.
- */
-PDV_API int pdv_cluster_replica_count(pdv_device *device);
-PDV_API int pdv_cluster_first_replica(pdv_device *device);
-
 /* Collective, and blocks. Each process gives a trace that has stopped. Process 0 gets a new one,
  * for pdv_trace_free, with the tracks of all on its own clock; the others get NULL. */
 PDV_API PDV_MUST_USE pdv_error *

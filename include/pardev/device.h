@@ -21,8 +21,12 @@ PDV_API pdv_context *pdv_device_context(const pdv_device *device);
 PDV_API int pdv_device_component_count(const pdv_device *device);
 PDV_API pdv_device *pdv_device_component(const pdv_device *device, int index);
 
-/* The leaves beneath the device; 1 if it wraps none. */
+/* The leaves beneath the device, in all the processes that it spans; 1 if it wraps none. */
 PDV_API int pdv_device_replica_count(const pdv_device *device);
+
+/* How many of those are in this process, and the number of the first. */
+PDV_API int pdv_device_local_replica_count(const pdv_device *device);
+PDV_API int pdv_device_first_replica(const pdv_device *device);
 
 typedef enum pdv_counter {
   PDV_COUNT_ALLOCATIONS = 0,   /* requests to the system for memory, which a cache hit saves */

@@ -74,8 +74,8 @@ typedef struct pdv_function_info {
 } pdv_function_info;
 
 /* NOT_FOUND if the library lacks it. Set `size` first; `out_info` may be NULL. */
-PDV_API PDV_MUST_USE pdv_error *pdv_function_find(pdv_context *context, const char *name,
-                                                  pdv_function_info *out_info);
+PDV_API PDV_MUST_USE pdv_error *pdv_function_describe(pdv_context *context, const char *name,
+                                                      pdv_function_info *out_info);
 
 /* Writes up to `capacity` names, oldest first, and returns how many there are. */
 PDV_API int pdv_function_list(pdv_context *context, char (*out_names)[PDV_FUNCTION_NAME_BYTES],

@@ -51,8 +51,8 @@ typedef struct pdv_session_info {
 } pdv_session_info;
 
 /* Set `size` first; `out_info` may be NULL. */
-PDV_API PDV_MUST_USE pdv_error *pdv_session_find(pdv_context *context, pdv_session session,
-                                                 pdv_session_info *out_info);
+PDV_API PDV_MUST_USE pdv_error *pdv_session_describe(pdv_context *context, pdv_session session,
+                                                     pdv_session_info *out_info);
 
 /* Counts the devices that a node can be placed on, and lends up to `capacity` of them, as
  * pdv_context_device does. */

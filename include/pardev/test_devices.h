@@ -70,14 +70,14 @@ PDV_API PDV_MUST_USE pdv_error *pdv_fault_await_blocked(pdv_device *device, int 
                                                         pdv_scope *limit);
 
 /* Lets go of the ops that are blocked now. */
-PDV_API void pdv_fault_release(pdv_device *device);
+PDV_API void pdv_fault_unblock(pdv_device *device);
 
 typedef struct pdv_recording_options {
   size_t size;
   /* Also keeps each op's results, for drift.h. Each op then waits for its device. */
   bool keep_values;
   /* Default 256 MiB. A recording that is *full*, or found no memory, takes no more ops. */
-  size_t max_bytes;
+  size_t memory_bytes;
 } pdv_recording_options;
 
 /* Registers "RECORDING:0" and up, lent likewise.

@@ -13,6 +13,8 @@
 
 PDV_BEGIN_DECLS
 
+/* The library makes the next two structs, and may add fields to their ends. */
+
 /* One tensor of a program. Its size and device are known only when the program runs. */
 typedef struct pdv_planned_buffer {
   const char *op;   /* that makes it; "input" for one that is fed or captured */
@@ -34,7 +36,7 @@ typedef struct pdv_program {
   int slot_count;
   int partition_count;
   int buffer_count;
-  const pdv_planned_buffer *buffers;
+  const pdv_planned_buffer *const *buffers;
 } pdv_program;
 
 typedef struct pdv_program_list {

@@ -139,8 +139,8 @@ static PyObject *device_describe(PyObject *Py_UNUSED(module), PyObject *object) 
   if (!self) return NULL;
   pdv_device *device = self->pointer;
   return Py_BuildValue("OssNiii", self->context, pdv_device_name(device), pdv_device_type(device),
-                       new_text(pdv_device_description(device)), pdv_cluster_replica_count(device),
-                       pdv_cluster_first_replica(device), pdv_device_component_count(device));
+                       new_text(pdv_device_description(device)), pdv_device_replica_count(device),
+                       pdv_device_first_replica(device), pdv_device_component_count(device));
 }
 
 static PyObject *device_component(PyObject *Py_UNUSED(module), PyObject *args) {

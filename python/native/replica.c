@@ -120,7 +120,7 @@ static PyObject *run_on_replicas(PyObject *Py_UNUSED(module), PyObject *args) {
   handle *device;
   PyObject *body;
   if (!PyArg_ParseTuple(args, "O&O", to_device, &device, &body)) return NULL;
-  int count = pdv_device_replica_count(device->pointer);
+  int count = pdv_device_local_replica_count(device->pointer);
   run *self = PyMem_Calloc(1, sizeof *self + (size_t)count * sizeof *self->threads);
   call c;
   if (!self) return PyErr_NoMemory();

@@ -102,8 +102,8 @@ typedef struct pdvi_transfer {
   bool is_receive;
 } pdvi_transfer;
 
-/* Transfers' tags are 0 to this less 1, which is at least 30,000. */
-int pdvi_post_tag_count(const pdv_cluster *cluster);
+/* Tags for transfers count from 0. With the post's own, they are within what every MPI allows. */
+enum { PDVI_TRANSFER_TAGS = 32000 };
 
 /* `bytes` is 1 to PDVI_LARGEST_MESSAGE. */
 void pdvi_post_put(pdv_cluster *cluster, int to, int tag, const void *data, size_t bytes,

@@ -35,10 +35,6 @@ void pdvi_transfer_receive(pdv_cluster *cluster, int from, int tag, void *data, 
                                                     &out_transfer->request));
 }
 
-int pdvi_post_tag_count(const pdv_cluster *cluster) {
-  return cluster->facts.largest_tag - PDVI_FIRST_TRANSFER_TAG + 1;
-}
-
 void pdvi_post_put(pdv_cluster *cluster, int to, int tag, const void *data, size_t bytes,
                    pdvi_transfer *out_transfer) {
   pdvi_transfer_send(cluster, to, PDVI_FIRST_TRANSFER_TAG + tag, data, bytes, out_transfer);

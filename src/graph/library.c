@@ -121,7 +121,8 @@ pdv_error *pdv_function_remove(pdv_context *context, const char *name) {
   return pdv_error_new(PDV_INVALID_ARGUMENT, "%s: no function is named \"%.200s\"", __func__, name);
 }
 
-pdv_error *pdv_function_find(pdv_context *context, const char *name, pdv_function_info *out_info) {
+pdv_error *pdv_function_describe(pdv_context *context, const char *name,
+                                 pdv_function_info *out_info) {
   pdv_function_info info;
   pdv_error *error = pdvi_read_sized(__func__, out_info, &info, sizeof info);
   if (!error) error = lock(__func__, context, name);

@@ -59,7 +59,8 @@ static void describe(pdvi_session *session, pdv_session_info *out_info) {
   memcpy(out_info, &info, info.size < sizeof info ? info.size : sizeof info);
 }
 
-pdv_error *pdv_session_find(pdv_context *context, pdv_session session, pdv_session_info *out_info) {
+pdv_error *pdv_session_describe(pdv_context *context, pdv_session session,
+                                pdv_session_info *out_info) {
   pdvi_visit visit = {0};
   pdv_error *error =
       pdvi_read_sized("out_info", out_info, &(pdv_session_info){0}, sizeof *out_info);

@@ -37,7 +37,8 @@ static pdv_error *check_inputs(const pdv_call *call) {
   const pdv_op_def *op = pdv_call_op_def(call);
   if (op && op->flags & PDV_OP_IMPORTS) return NULL;
   /* As one replica of another device it holds that replica's scope, which takes plain tensors. */
-  if (pdv_call_is_nested(call) && pdv_device_replica_count(pdv_call_device(call)) == 1) return NULL;
+  if (pdv_call_is_nested(call) && pdv_device_local_replica_count(pdv_call_device(call)) == 1)
+    return NULL;
   for (int i = 0; i < pdv_call_input_count(call); i++) {
     const pdv_device *device = pdv_tensor_device(pdv_call_input_tensor(call, i));
     if (device != pdv_call_device(call))

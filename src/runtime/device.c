@@ -36,6 +36,15 @@ pdv_device *pdv_device_component(const pdv_device *device, int index) {
 }
 
 int pdv_device_replica_count(const pdv_device *device) {
+  return device ? pdvi_device_total_replicas((pdv_device *)device) : 0;
+}
+
+int pdv_device_first_replica(const pdv_device *device) {
+  const pdvi_fleet *fleet = pdvi_fleet_of((pdv_device *)device);
+  return fleet ? fleet->here[0] : 0;
+}
+
+int pdv_device_local_replica_count(const pdv_device *device) {
   return device ? device->replica_count : 0;
 }
 

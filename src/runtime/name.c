@@ -150,17 +150,3 @@ void pdvi_name_fill(pdvi_name *name, const pdvi_name *base) {
   if (name->task == PDVI_UNSET) name->task = base->task;
   if (name->id == PDVI_UNSET) name->id = base->id;
 }
-
-pdv_error *pdvi_name_merge(pdvi_name *name, const pdvi_name *other, bool soft) {
-  pdvi_name merged = *name;
-  pdvi_name_fill(&merged, other);
-  bool types_agree = word_matches(other->type, merged.type);
-  bool devices_agree = types_agree && number_matches(other->id, merged.id);
-  if (!task_matches(other, &merged) || (!devices_agree && !soft))
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "the device names %s and %s conflict",
-                         pdvi_name_format(name).text, pdvi_name_format(other).text);
-  if (!types_agree) memset(merged.type, 0, sizeof merged.type);
-  if (!devices_agree) merged.id = PDVI_UNSET;
-  *name = merged;
-  return NULL;
-}

@@ -42,8 +42,4 @@ bool pdvi_name_matches(const pdvi_name *pattern, const pdvi_name *name);
 /* Sets the fields that `name` leaves out from `base`. */
 void pdvi_name_fill(pdvi_name *name, const pdvi_name *base);
 
-/* The union of the fields; a conflict is an error and changes nothing. If `soft`, a conflict of ids
- * unsets the id, and one of types unsets both. */
-pdv_error *pdvi_name_merge(pdvi_name *name, const pdvi_name *other, bool soft);
-
 #endif

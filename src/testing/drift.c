@@ -27,7 +27,7 @@ static const pdvi_kept_result *compare_results(const pdvi_noted_op *a, const pdv
 static pdv_error *nothing_found(bool is_full, bool has_compared) {
   if (is_full)
     return pdv_error_new(PDV_RESOURCE_EXHAUSTED,
-                         "nothing parts before a recording became full; raise its max_bytes");
+                         "nothing parts before a recording became full; raise its memory_bytes");
   return has_compared ? NULL
                       : pdv_error_new(PDV_FAILED_PRECONDITION, "no ops that can be compared were "
                                                                "recorded");

@@ -83,7 +83,7 @@ static void count_blocked(fault_device *self, unsigned releases, int change) {
 static pdv_error *block(fault_device *self, const pdv_call *call, unsigned releases) {
   count_blocked(self, releases, 1);
   pdvi_waiter waiter = pdvi_waiter_at(&self->releases, true);
-  waiter.awaited = "pdv_fault_release";
+  waiter.awaited = "pdv_fault_unblock";
   pdv_error *error = NULL;
   while (!error && atomic_load(&self->releases) == releases)
     error = atomic_load(&call->device->context->closing)
@@ -183,7 +183,7 @@ pdv_error *pdv_fault_add(pdv_device *device, const pdv_fault *fault) {
                             __func__, PDV_MAX_FAULTS);
 }
 
-void pdv_fault_release(pdv_device *device) {
+void pdv_fault_unblock(pdv_device *device) {
   fault_device *self = pdvi_tap_of(device, &kind);
   if (!self) return;
   pthread_mutex_lock(&self->lock);
@@ -200,7 +200,7 @@ void pdv_fault_clear(pdv_device *device) {
   disarm(self);
   atomic_store(&self->strikes, 0);
   pthread_mutex_unlock(&self->lock);
-  pdv_fault_release(device);
+  pdv_fault_unblock(device);
 }
 
 int64_t pdv_fault_strikes(pdv_device *device) {

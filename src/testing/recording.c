@@ -45,7 +45,7 @@ static void append(recording *self, pdvi_noted_op *op) {
   size_t bytes = op ? op->bytes + 4 * sizeof op : 0; /* it is in two lists, each half empty */
   pthread_mutex_lock(&self->lock);
   bool fits = op && !atomic_load(&self->is_full) &&
-              bytes <= self->options.max_bytes - self->bytes && make_room(&self->all) &&
+              bytes <= self->options.memory_bytes - self->bytes && make_room(&self->all) &&
               make_room(own);
   if (fits) {
     self->bytes += bytes;
@@ -106,7 +106,7 @@ pdv_error *pdv_recording_device_create(pdv_device *inner, const pdv_recording_op
   pdv_recording_options chosen;
   pdv_error *error = pdvi_read_sized(__func__, options, &chosen, sizeof chosen);
   if (error) return error;
-  if (!chosen.max_bytes) chosen.max_bytes = DEFAULT_MAX_BYTES;
+  if (!chosen.memory_bytes) chosen.memory_bytes = DEFAULT_MAX_BYTES;
   recording *self = pdvi_allocate_zeroed(sizeof *self);
   if (!self) return pdvi_out_of_memory();
   self->tap.kind = &kind;

@@ -108,7 +108,7 @@ static void write_program(writer *out, const pdv_program *program) {
   pdvi_string_add(text, ",\"steps\":%d,\"slots\":%d,\"partitions\":%d,\"buffers\":[",
                   program->step_count, program->slot_count, program->partition_count);
   for (int i = 0; i < program->buffer_count; i++) {
-    const pdv_planned_buffer *buffer = &program->buffers[i];
+    const pdv_planned_buffer *buffer = program->buffers[i];
     add_text(text, i ? ",\n{\"op\":\"" : "\n{\"op\":\"", buffer->op);
     add_text(text, ",\"node\":\"", buffer->node);
     pdvi_string_add(text,

@@ -9,15 +9,16 @@
 
 pdvi_program *pdvi_program_new(const char *kind, const char *name, int buffer_count,
                                size_t text_bytes) {
-  size_t bytes = sizeof(pdvi_program) + (size_t)buffer_count * sizeof(pdv_planned_buffer) +
-                 text_bytes + strlen(name) + 1;
+  size_t each = sizeof(pdv_planned_buffer) + sizeof(pdv_planned_buffer *);
+  size_t bytes = sizeof(pdvi_program) + (size_t)buffer_count * each + text_bytes + strlen(name) + 1;
   pdvi_program *program = pdvi_allocate(bytes);
   if (!program) return NULL;
-  *program = (pdvi_program){
-      .view = {.kind = kind, .buffer_count = buffer_count, .buffers = program->buffers},
-      .refs = 1,
-      .bytes = bytes,
-      .spare_text = (char *)(program->buffers + buffer_count)};
+  const pdv_planned_buffer **list = (void *)(program->buffers + buffer_count);
+  for (int i = 0; i < buffer_count; i++) list[i] = &program->buffers[i];
+  *program = (pdvi_program){.view = {.kind = kind, .buffer_count = buffer_count, .buffers = list},
+                            .refs = 1,
+                            .bytes = bytes,
+                            .spare_text = (char *)(list + buffer_count)};
   program->view.name = pdvi_program_keep_text(program, name);
   return program;
 }

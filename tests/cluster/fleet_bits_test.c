@@ -149,7 +149,7 @@ static void *attend(void *arg) {
   int replica = *(int *)arg;
   pdv_device *device = process_of(replica)->device;
   pdv_scope *s = NULL;
-  REQUIRE_OK(pdv_attach(device, replica - pdv_cluster_first_replica(device), NULL, &s));
+  REQUIRE_OK(pdv_attach(device, replica - pdv_device_first_replica(device), NULL, &s));
   REQUIRE(pdv_scope_replica(s) == replica);
   make_each_call(s, replica);
   REQUIRE_OK(pdv_detach(s));

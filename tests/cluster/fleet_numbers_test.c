@@ -55,7 +55,7 @@ static void load_on_replica(pdv_scope *s, int r) { require_share(load_share(s), 
 
 static void load_shares(process *p) {
   pdv_scope *s = pdv_scope_open(p->device);
-  require_share(pdv_unpack(s, load_share(s), 0), pdv_cluster_first_replica(p->device));
+  require_share(pdv_unpack(s, load_share(s), 0), pdv_device_first_replica(p->device));
   REQUIRE_OK(pdv_scope_close(s));
   REQUIRE_OK(run_in(p, load_on_replica));
 }

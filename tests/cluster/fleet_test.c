@@ -15,8 +15,9 @@ FLEET_TEST(replicas_have_numbers_in_all_and_in_their_process, "01112") {
   REQUIRE_TENSOR(pdv_shard(s, pdv_arange(s, PDV_INT32, 0, 5, 1)),
                  PICK(r, "[0]", "[1]", "[2]", "[3]", "[4]"));
   pdv_device *device = process_of(r)->device;
-  REQUIRE(pdv_cluster_replica_count(device) == 5);
-  REQUIRE(pdv_cluster_first_replica(device) == r - pdv_scope_local_replica(s));
+  REQUIRE(pdv_device_replica_count(device) == 5);
+  REQUIRE(pdv_device_local_replica_count(device) == pdv_scope_local_replica_count(s));
+  REQUIRE(pdv_device_first_replica(device) == r - pdv_scope_local_replica(s));
 }
 
 static pdv_error *write_local_numbers(pdv_call *call) {
@@ -42,7 +43,7 @@ PROCESS_TEST(so_do_their_kernels, "011") {
 static void divide_devices(process *p) {
   pdv_device *device = NULL;
   REQUIRE_OK(pdv_cluster_parallel_create(p->cluster, p->context, "auto", NULL, &device));
-  REQUIRE(pdv_cluster_replica_count(device) == 6);
+  REQUIRE(pdv_device_replica_count(device) == 6);
   int count = pdv_device_component_count(device);
   REQUIRE(count == (p->rank == 2 ? 3 : 2 - p->rank));
   REQUIRE(pdv_device_component(device, 0) == pdv_context_device(p->context, p->rank == 1 ? 2 : 0));

@@ -166,7 +166,7 @@ static const char *test(pdv_channel *channel, uint64_t handle, bool *out_is_done
 static const char *open_channel(const void *communicator, double seconds,
                                 pdv_channel_facts *out_facts, pdv_channel **out_channel) {
   (void)communicator, (void)seconds;
-  *out_facts = (pdv_channel_facts){0, PROCESSES, PROCESSES, INT16_MAX, "host"};
+  *out_facts = (pdv_channel_facts){0, PROCESSES, PROCESSES, "host"};
   *out_channel = (pdv_channel *)&inbound;
   return NULL;
 }

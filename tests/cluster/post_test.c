@@ -9,7 +9,7 @@ static pdv_error *check_place(pdv_cluster *cluster, void *arg UNUSED) {
   int rank = pdv_cluster_rank(cluster);
   REQUIRE(pdv_cluster_size(cluster) == 5 && pdv_cluster_local_rank(cluster) == rank % 2);
   REQUIRE(pdv_cluster_local_size(cluster) == (rank < 4 ? 2 : 1));
-  REQUIRE(pdvi_cluster_host_of(cluster, 3) == 2 && pdvi_post_tag_count(cluster) >= 30000);
+  REQUIRE(pdvi_cluster_host_of(cluster, 3) == 2);
   return meet(cluster, "a call", NULL);
 }
 

@@ -108,7 +108,7 @@ enum { PIECES = 3, PIECE = 40000 };
 static pdv_error *pass_pieces(pdv_cluster *cluster, double (*own)[PIECE], double (*got)[PIECE]) {
   int rank = pdv_cluster_rank(cluster);
   int size = pdv_cluster_size(cluster);
-  int tags[PIECES] = {0, pdvi_post_tag_count(cluster) - 1, 0};
+  int tags[PIECES] = {0, PDVI_TRANSFER_TAGS - 1, 0};
   pdvi_transfer transfers[2 * PIECES];
   pdvi_post_lock(cluster);
   for (int i = 0; i < PIECES; i++) {

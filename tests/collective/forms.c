@@ -173,12 +173,12 @@ static void require_leaves(pdv_scope *s, pdv_tensor *x, const trial *t, int *ran
 
 void require_trial_op_by_op(pdv_scope *s, const trial *t, form way) {
   pdv_device *device = pdv_scope_device(s);
-  int first = pdv_cluster_first_replica(device);
+  int first = pdv_device_first_replica(device);
   s = pdv_scope_nest(s);
   pdv_tensor *x = assemble(s, device, t, &(int){first}, make_input);
   pdv_tensor *extra = assemble(s, device, t, &(int){first}, make_extra);
   int checked = first;
   require_leaves(s, apply_op(s, t, way, x, extra, NULL), t, &checked);
-  REQUIRE(checked == first + pdv_device_replica_count(device));
+  REQUIRE(checked == first + pdv_device_local_replica_count(device));
   REQUIRE_OK(pdv_scope_close(s));
 }

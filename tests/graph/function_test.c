@@ -28,13 +28,13 @@ TEST(the_library_counts_references_and_refuses_another_body) {
   assert_string_equal(names[0], "f");
   assert_string_equal(names[1], "");
   pdv_function_info info = {.size = sizeof info};
-  EXPECT_OK(pdv_function_find(rig.context, "f", &info));
+  EXPECT_OK(pdv_function_describe(rig.context, "f", &info));
   assert_true(info.references == 2 && info.parameter_count == 1 && info.result_count == 1);
 
   EXPECT_OK(pdv_function_remove(rig.context, "f"));
   EXPECT_TENSOR(call(s, "f", LIST(floats(s, "1"))), "2");
   EXPECT_OK(pdv_function_remove(rig.context, "f"));
-  EXPECT_ERROR(pdv_function_find(rig.context, "f", NULL), PDV_NOT_FOUND, "\"f\"");
+  EXPECT_ERROR(pdv_function_describe(rig.context, "f", NULL), PDV_NOT_FOUND, "\"f\"");
   EXPECT_FAILS(s, call(s, "f", LIST(floats(s, "1"))), PDV_NOT_FOUND, "call", "\"f\"");
   DEFINE("f", times(r, x, 3));
   EXPECT_TENSOR(call(s, "f", LIST(floats(s, "1"))), "3");

@@ -20,7 +20,7 @@ static void expect_every_call_to_fail(pdv_scope *s, pdv_code code, const char *t
   pdv_error *errors[] = {
       pdv_session_extend(context, session, 99, NODES(INPUT("x"))),
       pdv_session_finalize(context, session),
-      pdv_session_find(context, session, NULL),
+      pdv_session_describe(context, session, NULL),
       pdv_session_list_devices(context, session, NULL, 0, &(int){0}),
       pdv_session_graphviz(context, session, NULL, &(char *){NULL}),
       try_run(s, one, NULL),
@@ -43,7 +43,7 @@ TEST(an_id_that_was_never_issued_is_aborted) {
     session = strangers[i];
     expect_every_call_to_fail(s, PDV_ABORTED, "never been a session");
   }
-  EXPECT_ERROR(pdv_session_find(NULL, 1, NULL), PDV_INVALID_ARGUMENT, "context is NULL");
+  EXPECT_ERROR(pdv_session_describe(NULL, 1, NULL), PDV_INVALID_ARGUMENT, "context is NULL");
 }
 
 TEST(bad_options_are_refused) {
@@ -295,9 +295,9 @@ TEST(only_an_idle_session_is_collected_and_never_one_that_is_running) {
   expect_every_call_to_fail(s, FP, "session 3 has been collected, as it was idle");
 
   for (int i = 0; i < 20; i++) open_session_with((pdv_session_options){.idle_seconds = 1e-12});
-  EXPECT_ERROR(pdv_session_find(rig.context, session - 1, NULL), FP, "collected");
+  EXPECT_ERROR(pdv_session_describe(rig.context, session - 1, NULL), FP, "collected");
   assert_int_equal(pdv_session_close_all(rig.context), 3);
-  EXPECT_ERROR(pdv_session_find(rig.context, session, NULL), FP, "closed");
+  EXPECT_ERROR(pdv_session_describe(rig.context, session, NULL), FP, "closed");
 }
 
 static atomic_int rounds;

@@ -47,7 +47,7 @@ static inline void open_session(const pdv_node *nodes, int count) {
 
 static inline pdv_session_info session_info(void) {
   pdv_session_info info = {.size = sizeof info};
-  EXPECT_OK(pdv_session_find(rig.context, session, &info));
+  EXPECT_OK(pdv_session_describe(rig.context, session, &info));
   return info;
 }
 

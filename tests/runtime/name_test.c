@@ -25,14 +25,6 @@ static bool same_task(const char *a, const char *b) {
   return pdvi_name_same_task(&both[0], &both[1]);
 }
 
-/* NULL `wanted` is a conflict. */
-static void expect_merge(const char *a, const char *b, bool soft, const char *wanted) {
-  pdvi_name both[] = {parsed(a), parsed(b)};
-  EXPECT_ERROR(pdvi_name_merge(&both[0], &both[1], soft), wanted ? PDV_OK : PDV_INVALID_ARGUMENT);
-  pdvi_name result = parsed(wanted ? wanted : a);
-  assert_memory_equal(&both[0], &result, sizeof result);
-}
-
 TEST(malformed_names_are_refused) {
   static const char *const texts[] = {"foobar",
                                       "/job:123/replica:1/task:2/gpu:3",
@@ -127,20 +119,6 @@ TEST(names_share_a_task_only_if_both_give_all_of_it) {
   assert_true(same_task(LOCAL "CPU:0", LOCAL "GPU:1"));
   assert_false(same_task(LOCAL "CPU:0", "/job:localhost/replica:0/task:1"));
   assert_false(same_task("/job:a/task:0", "/job:a/task:0"));
-}
-
-TEST(merging_unites_fields_and_refuses_a_conflict) {
-  expect_merge("/job:foo", "/task:7", false, "/job:foo/task:7");
-  expect_merge("/gpu:1", "/gpu:*", false, "/gpu:1");
-  expect_merge("/job:foo", "/job:bar", false, NULL);
-  expect_merge("/gpu:*", "/cpu:*", false, NULL);
-  expect_merge("/gpu:0", "/gpu:1", false, NULL);
-}
-
-TEST(a_soft_merge_unsets_a_device_conflict_but_not_a_tasks) {
-  expect_merge("/gpu:*", "/cpu:1", true, "");
-  expect_merge("/gpu:1", "/gpu:2", true, "/gpu:*");
-  expect_merge("/task:1", "/task:2", true, NULL);
 }
 
 TEST(filling_sets_only_what_is_unset) {

@@ -42,7 +42,7 @@ static void note_made(builder *self, pdv_error *error) {
 
 static void wrap_sometimes(builder *self) {
   pdv_device **top = &self->layout->top;
-  pdv_recording_options little = {.size = sizeof little, .max_bytes = 1 << 16};
+  pdv_recording_options little = {.size = sizeof little, .memory_bytes = 1 << 16};
   switch (draw(self->random, 12)) {
   case 0:
   case 1:

@@ -201,7 +201,7 @@ static const char *open_channel(const void *communicator, double seconds,
   (void)seconds;
   pdv_channel *channel = (pdv_channel *)communicator;
   const loopback *job = channel->network->job;
-  *out_facts = (pdv_channel_facts){channel->rank, job->size, job->size, INT16_MAX, ""};
+  *out_facts = (pdv_channel_facts){channel->rank, job->size, job->size, ""};
   snprintf(out_facts->host, sizeof out_facts->host, "host %d",
            job->processes_a_host ? channel->rank / job->processes_a_host : 0);
   *out_channel = channel;

@@ -252,8 +252,8 @@ TEST(what_cannot_be_judged_does_not_pass) {
   EXPECT_OK(pdv_recording_device_create(
       rig.parallel, &(pdv_recording_options){sizeof(pdv_recording_options), true, 300}, &small));
   long_vector(scope_on(small), 1);
-  EXPECT_ERROR(pdv_drift_among_replicas(small, NULL), PDV_RESOURCE_EXHAUSTED, "max_bytes");
-  EXPECT_ERROR(pdv_drift_between_runs(empty, small), PDV_RESOURCE_EXHAUSTED, "max_bytes");
+  EXPECT_ERROR(pdv_drift_among_replicas(small, NULL), PDV_RESOURCE_EXHAUSTED, "memory_bytes");
+  EXPECT_ERROR(pdv_drift_between_runs(empty, small), PDV_RESOURCE_EXHAUSTED, "memory_bytes");
 
   pdv_device *component = recording_over(cpu(0));
   floats(scope_on(parallel_over("RECORDING:2,CPU:1")), "1");

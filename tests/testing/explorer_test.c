@@ -276,7 +276,7 @@ static void await_a_block(pdv_scope *s, void *arg UNUSED) {
 
 TEST(a_deadlock_names_the_fault_that_blocks_or_does_not) {
   EXPECT_ERROR(pdv_test_run(negate, &(bool){true}, WITH_A_BLOCK), PDV_ABORTED,
-               "deadlock: the thread of FAULT:0 waits for pdv_fault_release");
+               "deadlock: the thread of FAULT:0 waits for pdv_fault_unblock");
   pdv_error *error = pdv_test_run(await_a_block, NULL, WITH_A_BLOCK);
   assert_string_equal(pdv_error_message(error),
                       "1 replica, sync, seed 0: deadlock: the test's thread waits for a fault to "

@@ -191,7 +191,7 @@ TEST(blocked_ops_go_on_when_they_are_released) {
     y = pdv_neg(s, y);
     EXPECT_OK(pdv_fault_await_blocked(faulty, 2, NULL));
     assert_false(pdv_tensor_is_done(y));
-    pdv_fault_release(faulty);
+    pdv_fault_unblock(faulty);
   }
   EXPECT_TENSOR(y, "{{-1|-1}}");
 }
@@ -272,7 +272,7 @@ TEST(bad_arguments_are_refused) {
   for (int i = 0; i < COUNT_OF(others); i++) {
     EXPECT_ERROR(pdv_fault_add(others[i], NULL), PDV_INVALID_ARGUMENT, "not a fault device");
     EXPECT_ERROR(pdv_fault_await_blocked(others[i], 1, NULL), PDV_INVALID_ARGUMENT);
-    pdv_fault_release(others[i]);
+    pdv_fault_unblock(others[i]);
     pdv_fault_clear(others[i]);
     assert_int_equal(pdv_fault_strikes(others[i]), 0);
   }

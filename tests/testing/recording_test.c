@@ -79,7 +79,7 @@ TEST(a_failed_op_is_recorded_with_its_code) {
 
 TEST(a_full_recording_says_so_and_lets_ops_run) {
   open_context(1);
-  pdv_recording_options options = {.size = sizeof options, .max_bytes = 1000};
+  pdv_recording_options options = {.size = sizeof options, .memory_bytes = 1000};
   EXPECT_OK(pdv_recording_device_create(cpu(0), &options, &recording));
   pdv_scope *s = scope_on(recording);
   pdv_tensor *x = floats(s, "1");

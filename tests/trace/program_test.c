@@ -119,12 +119,13 @@ TEST(misuse_is_an_error_and_leaves_the_registry_alone) {
 /* "op(node) slot first..last" a line, then any partition, reuse and fusion. */
 static const char *buffers_of(const pdv_program *program) {
   const char *lines = "";
-  for (const pdv_planned_buffer *at = program->buffers;
-       at < program->buffers + program->buffer_count; at++)
+  for (int i = 0; i < program->buffer_count; i++) {
+    const pdv_planned_buffer *at = program->buffers[i];
     lines = text_from(
         "%s%s(%s) %d %d..%d%s%s%s\n", lines, at->op, at->node, at->slot, at->first_step,
         at->last_step, at->partition ? text_from(" in %d", at->partition) : "",
         at->reuses < 0 ? "" : text_from(" over %d", at->reuses), at->is_fused ? " fused" : "");
+  }
   return lines;
 }
 
@@ -187,6 +188,6 @@ TEST(a_list_outlives_its_context) {
   EXPECT_OK(pdv_programs_list(rig.context, &list));
   EXPECT_OK(close_context());
   assert_string_equal(names_in(list), "A#1 B#2 C#3");
-  assert_string_equal(list->programs[2]->buffers[1].op, "neg");
+  assert_string_equal(list->programs[2]->buffers[1]->op, "neg");
   pdv_programs_free(list);
 }

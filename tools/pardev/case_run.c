@@ -16,7 +16,7 @@ static pdv_error *compare_output(pdv_scope *s, const test_case *test, int output
                                  pdv_tensor *actual) {
   pdv_error *error = NULL;
   pdv_device *parallel = pdv_scope_device(s);
-  int first = pdv_cluster_first_replica(parallel);
+  int first = pdv_device_first_replica(parallel);
   for (int i = 0; i < pdv_device_component_count(parallel) && !error; i++)
     error = compare_part(test, output, first + i, pdv_unpack(s, actual, i));
   return error;
@@ -58,7 +58,7 @@ static pdv_tensor *make_input(pdv_scope *s, pdv_device *parallel, const case_val
   pdv_tensor *parts[PDV_MAX_REPLICAS];
   int replicas = pdv_device_component_count(parallel);
   for (int i = 0; i < replicas; i++) {
-    const case_tensor *part = case_part(value, pdv_cluster_first_replica(parallel) + i);
+    const case_tensor *part = case_part(value, pdv_device_first_replica(parallel) + i);
     pdv_scope_set_device(s, pdv_device_component(parallel, i));
     parts[i] = pdv_constant(s, part->dtype, part->rank, part->dims, part->data);
   }

@@ -34,7 +34,7 @@ static void drop_replicas(checker *c) {
 /* Makes `c->parallel` a device whose replicas take the listed devices in turn. The processes share
  * them out; where they are too few for that, each process has them all. */
 static pdv_error *set_replicas(checker *c, int replicas) {
-  if (c->parallel && pdv_cluster_replica_count(c->parallel) == replicas) return NULL;
+  if (c->parallel && pdv_device_replica_count(c->parallel) == replicas) return NULL;
   drop_replicas(c);
   const device_list *listed = &c->listed;
   if (replicas < job_size()) {

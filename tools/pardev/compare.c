@@ -76,7 +76,7 @@ pdv_error *compare_errors(const pdv_error *actual, pdv_code expected) {
 pdv_error *with_queued_errors(pdv_scope *parent, pdv_error *first) {
   pdv_scope *s = pdv_scope_nest(parent);
   pdv_tensor *later = pdv_full(s, PDV_FLOAT32, 0, NULL, 0);
-  for (int i = 0; i < pdv_device_replica_count(pdv_scope_device(s)); i++) {
+  for (int i = 0; i < pdv_device_local_replica_count(pdv_scope_device(s)); i++) {
     pdv_error *error = pdv_tensor_read(replica_part(s, later, i), &(float){0}, sizeof(float));
     if (first)
       pdv_error_release(error);

@@ -22,9 +22,9 @@ pdv_error *parallel_over(pdv_context *context, pdv_device *const *devices, int c
 
 pdv_tensor *replica_part(pdv_scope *s, pdv_tensor *x, int replica) {
   const pdv_device *device = pdv_tensor_device(x);
-  for (int i = 0; pdv_device_replica_count(device) > 1 && i < pdv_device_component_count(device);
-       i++) {
-    int beneath = pdv_device_replica_count(pdv_device_component(device, i));
+  for (int i = 0;
+       pdv_device_local_replica_count(device) > 1 && i < pdv_device_component_count(device); i++) {
+    int beneath = pdv_device_local_replica_count(pdv_device_component(device, i));
     if (replica < beneath) return replica_part(s, pdv_unpack(s, x, i), replica);
     replica -= beneath;
   }

@@ -97,7 +97,7 @@ static void check_and_free_buffers(pdv_scope *s, void *arg) {
 
 static void open_exchange(bench *b, pdv_collective_kind kind, exchange *e) {
   *e = (exchange){.collective = {.size = sizeof(pdv_collective), .kind = kind},
-                  .replicas = pdv_cluster_replica_count(b->parallel),
+                  .replicas = pdv_device_replica_count(b->parallel),
                   .count = b->bytes / (int64_t)sizeof(float),
                   .parallel = b->parallel};
   if (kind == PDV_ALLTOALL && e->count % e->replicas != 0) {
@@ -131,7 +131,7 @@ static void loop_by_mpi(void *arg, int64_t iterations) {
 
 /* The same buffers, on the same pinned threads. */
 double mpi_allreduce(bench *b) {
-  if (pdv_cluster_replica_count(b->parallel) != job_size())
+  if (pdv_device_replica_count(b->parallel) != job_size())
     errx(EXIT_FAILURE, "mpi-allreduce needs one replica in each process; try --cpus 1");
   exchange e;
   open_exchange(b, PDV_ALLREDUCE, &e);

@@ -114,7 +114,7 @@ static pdv_error *create(pdv_cluster *cluster, pdv_context *context, const char 
       create_over(context, &work->components,
                   is_divided ? choose_share(cluster, work->numbers, count) : (pdvi_range){0, count},
                   options, out_device);
-  error = exchange(cluster, (uint64_t)pdv_device_replica_count(*out_device),
+  error = exchange(cluster, (uint64_t)pdv_device_local_replica_count(*out_device),
                    pdvi_cluster_options(cluster)->chunk_bytes, error, work->numbers);
   if (error) return error;
   return exchange(cluster, 0, 0, enrol(cluster, id, work->numbers, *out_device), work->numbers);
@@ -140,13 +140,4 @@ pdv_error *pdv_cluster_parallel_create(pdv_cluster *cluster, pdv_context *contex
   if (!error && out_device) *out_device = device;
   if (error && device) pdv_error_release(pdv_device_remove(device));
   return error;
-}
-
-int pdv_cluster_replica_count(pdv_device *device) {
-  return device ? pdvi_device_total_replicas(device) : 0;
-}
-
-int pdv_cluster_first_replica(pdv_device *device) {
-  const pdvi_fleet *fleet = pdvi_fleet_of(device);
-  return fleet ? fleet->here[0] : 0;
 }

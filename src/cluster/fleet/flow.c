@@ -10,6 +10,7 @@
 
 /* Lower tags are left to other users of the post. */
 enum { FIRST_TAG = 1000, LANES = 2 };
+_Static_assert(FIRST_TAG + LANES * PDVI_MOST_FLOWS <= PDVI_TRANSFER_TAGS, "each flow needs tags");
 
 /* A deadline or a cancellation ends a flow only after this much silence: it costs the cluster. */
 #define LEAST_SILENCE_NANOSECONDS PDVI_SECOND
