@@ -31,8 +31,9 @@ typedef struct pdv_remote_options {
   /* Either side gives up on the other after this much silence; default: the cluster's `seconds`. */
   double keep_alive_seconds;
   const char *filter; /* the remote devices that the context gets */
-  /* One for each task of the cluster: the devices of other workers that it may take data from. */
+  /* By task: the devices of other workers that it may take data from. NULL beyond the count. */
   const char *const *worker_filters;
+  int worker_filter_count;
 } pdv_remote_options;
 
 /* Adds the members' devices to the context, as /job:worker/replica:0/task:N/device:TYPE:ID. It

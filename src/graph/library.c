@@ -116,7 +116,10 @@ pdv_error *pdv_function_remove(pdv_context *context, const char *name) {
     *(function->newer ? &function->newer->older : &library->newest) = function->older;
   }
   pthread_mutex_unlock(&library->lock);
-  if (is_last) pdvi_function_release(function);
+  if (is_last) {
+    pdvi_extension_clear_caches(context->workers);
+    pdvi_function_release(function);
+  }
   if (function) return NULL;
   return pdv_error_new(PDV_INVALID_ARGUMENT, "%s: no function is named \"%.200s\"", __func__, name);
 }

@@ -95,8 +95,10 @@ void pdv_context_clear_caches(pdv_context *context) {
   pthread_mutex_unlock(&context->lock);
   atomic_fetch_add(&context->cache_generation, 1);
   /* A forked child has none of the threads that this would wait for. */
-  if (context->fork_generation == pdvi_fork_generation())
+  if (context->fork_generation == pdvi_fork_generation()) {
     pdvi_extension_clear_caches(context->library);
+    pdvi_extension_clear_caches(context->workers);
+  }
   pdvi_executors_tidy(context);
 }
 

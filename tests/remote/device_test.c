@@ -177,6 +177,16 @@ TEST_IN_BOTH_MODES(an_op_that_only_the_worker_has_runs_there) {
   EXPECT_FAILS(s, apply(s, "absent", floats(s, "0")), PDV_NOT_FOUND, "worker 0", "absent");
 }
 
+TEST(a_registered_name_of_any_length_is_no_malformed_message) {
+  pdv_scope *s = open_workers(1);
+  char name[2000] = {0};
+  memset(name, 'x', sizeof name - 1);
+  define_probe(name, 0, NULL);
+  pdv_tensor *x = floats(s, "1");
+  EXPECT_FAILS(s, apply(s, name, x), PDV_NOT_FOUND, "worker 0");
+  EXPECT_TENSOR(pdv_neg(s, x), "-1");
+}
+
 TEST(an_op_that_the_two_sides_define_differently_is_an_error) {
   workers.prepare = add_count_up;
   pdv_scope *s = open_workers(1);

@@ -29,6 +29,32 @@ TEST(a_function_that_is_removed_leaves_the_workers) {
   AWAIT(info_of(0).tensor_count == tensors - 1);
 }
 
+/* The thread that keeps the workers alive must never run a release, which may block. */
+TEST(what_a_function_captured_is_released_by_its_removal_or_its_last_call) {
+  open_workers(1);
+  for (int is_running = 0; is_running < 2; is_running++) {
+    static const float ten = 10;
+    latch released = 0;
+    pdv_scope *local = pdv_scope_open(cpu(0));
+    pdv_tensor *lent = pdv_borrow(local, PDV_FLOAT32, 0, NULL, &ten, signal_release, &released);
+    DEFINE("f", stick_on(r, pdv_add(r, x, lent), is_running ? EVERY_REPLICA : 0));
+    EXPECT_OK(pdv_scope_close(local));
+    pdv_scope *s = async_scope_on(remote_cpu(0, 0));
+    pdv_tensor *sum = call(s, "f", LIST(floats(s, "1")));
+    if (is_running)
+      latch_wait(&probes.arrived, 1);
+    else
+      EXPECT_OK(pdv_executor_wait(rig_executor(), NULL));
+    EXPECT_OK(pdv_function_remove(rig.context, "f"));
+    assert_int_equal(released, !is_running);
+    if (is_running) latch_signal(&probes.gate);
+    EXPECT_OK(pdv_executor_wait(rig_executor(), NULL));
+    assert_int_equal(released, 1);
+    EXPECT_TENSOR(sum, "11");
+    assert_int_equal(info_of(0).function_count, 0);
+  }
+}
+
 TEST(a_callee_that_is_replaced_is_replaced_on_the_worker) {
   pdv_scope *s = open_workers(1);
   DEFINE("inner", times(r, x, 2));

@@ -98,6 +98,34 @@ TEST(closing_the_cluster_before_the_context_ends_the_workers_too) {
   EXPECT_ERROR(read_float(x), PDV_FAILED_PRECONDITION, "worker 0 (process 1)", "closed");
 }
 
+static pthread_t server;
+static latch has_served;
+
+static void *serve_aside(void *cluster) { return pdv_worker_serve(cluster, NULL); }
+
+static pdv_error *close_while_serving(pdv_cluster *cluster, void *arg UNUSED) {
+  if (pdv_cluster_rank(cluster) == 1) {
+    if (pthread_create(&server, NULL, serve_aside, cluster))
+      return pdv_error_new(PDV_INTERNAL, "no thread");
+    latch_wait(&has_served, 1);
+    return NULL;
+  }
+  pdv_context *context = NULL;
+  pdv_error *error = pdv_context_create(NULL, &context);
+  if (!error) error = pdv_remote_connect(context, cluster, NULL);
+  pdv_error_release(pdv_context_close(context));
+  latch_signal(&has_served);
+  return error;
+}
+
+TEST(another_thread_may_close_the_cluster_that_a_worker_serves) {
+  EXPECT_OK(loopback_run(&(loopback){.size = 2}, close_while_serving, NULL));
+  void *error = NULL;
+  pthread_join(server, &error);
+  /* Unless the client's goodbye reaches it first. */
+  if (error) EXPECT_ERROR(error, PDV_FAILED_PRECONDITION, "closed");
+}
+
 TEST(bad_options_are_refused_and_the_context_can_still_connect) {
   start_workers(2);
   const struct {
@@ -109,7 +137,10 @@ TEST(bad_options_are_refused_and_the_context_can_still_connect) {
       {{.task_count = 1}, "tasks is NULL"},
       {{.keep_alive_seconds = NAN}, "keep_alive_seconds"},
       {{.filter = "/task:0,,/task:1"}, "has an empty entry"},
-      {{.worker_filters = (const char *[]){NULL, "/tusk:0"}}, "/tusk:0"}};
+      {{.worker_filters = (const char *[]){NULL, "/tusk:0"}, 2}, "/tusk:0"},
+      {{.worker_filters = (const char *[]){NULL}}, "worker_filter_count is 0"},
+      {{.worker_filters = (const char *[]){NULL, NULL, NULL}, 3}, "must be 1 to 2"},
+      {{.worker_filter_count = 1}, "worker_filter_count is 1"}};
   for (int i = 0; i < COUNT_OF(rows); i++) {
     pdv_remote_options options = rows[i].options;
     options.size = sizeof options;
@@ -158,8 +189,7 @@ TEST(the_clients_filter_chooses_its_devices) {
 
 TEST(a_worker_takes_no_data_from_a_device_that_its_filter_hides) {
   start_workers(3);
-  connect_with(
-      (pdv_remote_options){.worker_filters = (const char *[]){"/task:1/cpu:0", NULL, NULL}});
+  connect_with((pdv_remote_options){.worker_filters = (const char *[]){"/task:1/cpu:0"}, 1});
   assert_int_equal(info_of(0).device_count, 3);
   assert_int_equal(info_of(1).device_count, 6);
   pdv_scope *s = scope_on(remote_cpu(0, 0));

@@ -250,3 +250,15 @@ TEST(a_silent_worker_fails_a_collective_and_the_rest_go_on_without_it) {
   s = scope_on(parallel_over(TWO_TASKS));
   EXPECT_TENSOR(pdv_allreduce(s, floats(s, "1"), PDV_SUM), "{2|2}");
 }
+
+TEST(members_that_leave_during_a_collective_end_it) {
+  start_workers(2);
+  connect_with((pdv_remote_options){.keep_alive_seconds = INFINITY});
+  pdv_scope *s = async_scope_on(parallel_over(TWO_TASKS));
+  DEFINE("f", pdv_allreduce(r, block_on(r, x, REPLICA(1)), PDV_SUM));
+  call(s, "f", LIST(floats(s, "1")));
+  latch_wait(&probes.arrived, 1);
+  EXPECT_OK(pdv_remote_update(rig.context, NULL, 0));
+  assert_int_equal(workers.contexts, 0);
+  EXPECT_ERROR(pdv_executor_wait(rig_executor(), NULL), PDV_FAILED_PRECONDITION, "it left");
+}

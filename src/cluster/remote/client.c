@@ -194,6 +194,14 @@ static pdv_error *begin_view(pdvi_client *client, const int *tasks, int count) {
   return error;
 }
 
+/* Called when a function or a device has been removed. */
+static void forget_removed(pdvi_extension *base) {
+  pdvi_client *client = (pdvi_client *)base;
+  pdvi_crews_sweep(client, false);
+  for (pdvi_link *link = atomic_load(&client->links); link; link = link->older)
+    pdvi_exports_sweep(link, false);
+}
+
 static void close_client(pdvi_extension *base) {
   pdvi_client *client = (pdvi_client *)base;
   pdvi_link *links = atomic_load(&client->links);
@@ -249,6 +257,10 @@ static pdv_error *set_up(pdvi_client *client, const pdv_remote_options *options)
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "the cluster has no other process to be a worker; launch at least two");
   if (!(options->keep_alive_seconds >= 0)) return REFUSE("keep_alive_seconds is negative or NaN");
+  int filters = options->worker_filter_count;
+  if (options->worker_filters ? filters < 1 || filters > tasks : filters)
+    return REFUSE("worker_filter_count is %d, but must be 1 to %d with worker_filters, and else 0",
+                  filters, tasks);
   client->keep_alive_seconds = options->keep_alive_seconds > 0
                                    ? options->keep_alive_seconds
                                    : pdvi_cluster_options(client->cluster)->seconds;
@@ -257,7 +269,7 @@ static pdv_error *set_up(pdvi_client *client, const pdv_remote_options *options)
   pdvi_client_find_own_ops(client);
   pdv_error *error = check_tasks(tasks, options->tasks, options->task_count);
   if (!error) error = pdvi_filter_parse(options->filter, &client->filters[tasks]);
-  for (int i = 0; !error && options->worker_filters && i < tasks; i++)
+  for (int i = 0; !error && i < filters; i++)
     error = pdvi_filter_parse(options->worker_filters[i], &client->filters[i]);
   return error;
 }
@@ -280,7 +292,7 @@ static pdv_error *connect_context(pdv_context *context, pdv_cluster *cluster,
   pdvi_client *client = pdvi_allocate(sizeof *client);
   if (!client) return pdvi_out_of_memory();
   *client = (pdvi_client){
-      .base = {destroy_client, close_client, NULL},
+      .base = {destroy_client, close_client, forget_removed},
       .party = {NULL, new_context_id(cluster), pdvi_client_receive, pdvi_client_notice_loss},
       .context = context,
       .cluster = pdvi_cluster_retain(cluster),
@@ -359,7 +371,6 @@ static pdv_error *describe(pdvi_client *client, int task, inquiry *question) {
   pdvi_link *link = atomic_load(&client->links);
   while (link && link->task != task) link = link->older;
   if (!link) return pdv_error_new(PDV_NOT_FOUND, "task %d has never been a member", task);
-  pdvi_exports_sweep(link, false);
   for (int i = 0; i < atomic_load(&link->outlet_count); i++) {
     pdv_error *error = pdvi_outlet_drain(&link->outlets[i], NULL, (pdvi_limit){0});
     if (error) return error;

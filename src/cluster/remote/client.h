@@ -241,7 +241,8 @@ bool pdvi_remote_is_brief(pdv_call *call);
 bool pdvi_remote_run_body(pdv_scope *scope, const struct pdvi_body *body,
                           const pdvi_request *request, pdv_error **out_error);
 
-/* keeper.c: the client's thread. It pings, watches for silence and pays debts. */
+/* keeper.c: the client's thread. It pings, watches for silence and pays debts. It releases no
+ * function or device, since that can run a user's code, which may block or close the context. */
 
 pdv_error *pdvi_keeper_start(pdvi_client *client);
 void pdvi_keeper_stop(pdvi_client *client);

@@ -91,6 +91,9 @@ pdv_error *pdvi_crew_run(pdv_call *call, pdvi_errand *errand) {
   pthread_mutex_lock(&client->crew_lock);
   self->users--;
   pthread_mutex_unlock(&client->crew_lock);
+  /* A sweep passes over a crew that is in use. */
+  bool is_closed = atomic_load(&client->context->closed);
+  if (is_closed || atomic_load(&call->parent->device->removed)) pdvi_crews_sweep(client, is_closed);
   return error;
 }
 

@@ -7,7 +7,8 @@
 typedef struct pdvi_export {
   struct pdvi_export *next;
   pdvi_function *function; /* a reference */
-  int users;               /* closures; this and `next` are under the link's lock */
+  int users;               /* closures; this, `next` and `is_removed` are under the link's lock */
+  bool is_removed;         /* from the context, so that it goes with its last user */
   atomic_bool was_sent;
   atomic_bool has_arrived;
   bool can_travel;
@@ -60,6 +61,14 @@ static void free_exports(pdvi_export *list) {
   }
 }
 
+static bool is_current(pdv_context *context, const pdvi_function *function) {
+  pdvi_library *library = pdvi_library_of(context);
+  pthread_mutex_lock(&library->lock);
+  bool has_users = function->references;
+  pthread_mutex_unlock(&library->lock);
+  return has_users && !atomic_load(&context->closed);
+}
+
 /* NULL without memory, or while a call is using another function of its name. */
 static pdvi_export *use(pdvi_link *link, pdvi_function *function) {
   pdvi_export *removed = NULL;
@@ -70,6 +79,7 @@ static pdvi_export *use(pdvi_link *link, pdvi_function *function) {
   if (!found && !(*at && (*at)->users)) {
     if (*at) withdraw(link, at, &removed);
     if ((found = new_export(function))) {
+      found->is_removed = !is_current(link->client->context, function);
       found->next = link->exports;
       link->exports = found;
     }
@@ -113,20 +123,30 @@ void pdvi_closure_open(pdvi_link *link, pdvi_function *const functions[2],
 }
 
 void pdvi_closure_close(pdvi_closure *closure) {
+  bool has_removed = false;
   pthread_mutex_lock(&closure->link->lock);
-  for (int i = 0; i < closure->count; i++) closure->members[i]->users--;
+  for (int i = 0; i < closure->count; i++) {
+    closure->members[i]->users--;
+    has_removed |= closure->members[i]->is_removed;
+  }
   pthread_mutex_unlock(&closure->link->lock);
+  if (has_removed) pdvi_exports_sweep(closure->link, false);
+}
+
+static pdv_error *check_size(const pdvi_function *function, size_t bytes) {
+  if (bytes <= PDVI_LARGEST_MESSAGE) return NULL;
+  return pdv_error_new(PDV_RESOURCE_EXHAUSTED, "\"%s\" is too large to send to a worker",
+                       function->name);
 }
 
 /* Several threads may each send it, which only adds references on the worker. */
 static pdv_error *send_export(pdvi_link *link, pdvi_export *member, pdvi_limit limit) {
+  pdv_error *error = check_size(member->function, pdvi_function_constant_bytes(member->function));
+  if (error) return error;
   pdvi_writer message;
   pdvi_message_open(&message);
   pdvi_put_function(&message, member->function);
-  pdv_error *error = message.failed ? pdvi_out_of_memory() : NULL;
-  if (!error && message.size > PDVI_LARGEST_MESSAGE)
-    error = pdv_error_new(PDV_RESOURCE_EXHAUSTED, "\"%s\" is too large to send to a worker",
-                          member->function->name);
+  error = message.failed ? pdvi_out_of_memory() : check_size(member->function, message.size);
   if (!error) {
     pdvi_question question = {0};
     atomic_store(&member->was_sent, true);
@@ -146,19 +166,12 @@ pdv_error *pdvi_closure_send(const pdvi_closure *closure, pdvi_limit limit) {
   return error;
 }
 
-static bool is_current(pdv_context *context, const pdvi_function *function) {
-  pdvi_library *library = pdvi_library_of(context);
-  pthread_mutex_lock(&library->lock);
-  bool has_users = function->references;
-  pthread_mutex_unlock(&library->lock);
-  return has_users;
-}
-
 void pdvi_exports_sweep(pdvi_link *link, bool all) {
   pdvi_export *removed = NULL;
   pthread_mutex_lock(&link->lock);
   for (pdvi_export **at = &link->exports; *at;) {
-    if (!(*at)->users && (all || !is_current(link->client->context, (*at)->function)))
+    (*at)->is_removed = !is_current(link->client->context, (*at)->function);
+    if (!(*at)->users && (all || (*at)->is_removed))
       withdraw(link, at, &removed);
     else
       at = &(*at)->next;

@@ -1,5 +1,5 @@
 /* The functions that a worker has. Each goes there before its first call, and is removed again
- * after the context has let go of it. */
+ * when the context has let go of it. */
 #ifndef PDVI_CLUSTER_REMOTE_EXPORTS_H
 #define PDVI_CLUSTER_REMOTE_EXPORTS_H
 
@@ -26,7 +26,8 @@ void pdvi_closure_close(pdvi_closure *closure);
 /* Blocks until the worker has all of it. */
 pdv_error *pdvi_closure_send(const pdvi_closure *closure, pdvi_limit limit);
 
-/* Removes those that the context no longer has, or `all`, unless a closure has them. */
+/* Removes those that the context no longer has, or `all`, unless a closure has them. The former
+ * then go when it is closed. */
 void pdvi_exports_sweep(pdvi_link *link, bool all);
 
 #endif

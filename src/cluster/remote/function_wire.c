@@ -27,6 +27,15 @@ bool pdvi_function_can_travel(const pdvi_function *function) {
   return sources == function->parameter_count + function->capture_count;
 }
 
+size_t pdvi_function_constant_bytes(const pdvi_function *function) {
+  size_t bytes = 0;
+  for (int i = 0; i < function->graph->node_count; i++) {
+    const pdvi_node *node = function->graph->nodes[i];
+    if (node->op && node->op->role == PDVI_CONSTANT) bytes += pdvi_tensor_bytes(node->tensor);
+  }
+  return bytes;
+}
+
 static void put_value(pdvi_writer *writer, const pdvi_value *value) {
   pdvi_put_u8(writer, (uint8_t)value->dtype);
   pdvi_put_u8(writer, value->is_variable);

@@ -8,6 +8,9 @@
 /* Whether it means the same in another process: it names nothing that only this context has. */
 bool pdvi_function_can_travel(const pdvi_function *function);
 
+/* Its message is no shorter than this. */
+size_t pdvi_function_constant_bytes(const pdvi_function *function);
+
 void pdvi_put_function(pdvi_writer *writer, const pdvi_function *function);
 
 /* Adds it to the context. If the rest of the message is not one function, the reader fails too. */

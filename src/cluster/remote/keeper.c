@@ -1,6 +1,5 @@
 #include "base/thread.h"
-#include "cluster/remote/crews.h"
-#include "cluster/remote/exports.h"
+#include "cluster/remote/client.h"
 
 enum { PINGS_IN_A_KEEP_ALIVE = 4 };
 
@@ -26,16 +25,13 @@ static void watch(pdvi_link *link, int64_t now, bool pings) {
 /* If this process was stopped, the silence meanwhile was its own. */
 static void make_round(pdvi_client *client, int64_t now, bool pings, bool was_away) {
   for (pdvi_link *link = atomic_load(&client->links); link; link = link->older) {
-    bool is_member = !atomic_load(&link->error);
-    pdvi_exports_sweep(link, !is_member);
-    if (!is_member) continue;
+    if (atomic_load(&link->error)) continue;
     for (int i = 0; i < atomic_load(&link->outlet_count); i++) pdvi_outlet_flush(&link->outlets[i]);
     pdvi_post_lock(client->cluster);
     link->was_heard |= was_away;
     watch(link, now, pings);
     pdvi_post_unlock(client->cluster);
   }
-  pdvi_crews_sweep(client, false);
 }
 
 static bool settle_debts(pdvi_client *client) {

@@ -1,7 +1,5 @@
 #include "cluster/remote/protocol.h"
 
-enum { LONGEST_OP_NAME = 1024 };
-
 /* Beyond any memory, and far enough from overflow that an offset and a length can be added. */
 #define LARGEST_BLOCK (UINT64_C(1) << 62)
 
@@ -113,7 +111,7 @@ static void get_run(pdvi_reader *reader, pdv_attr *attrs, pdvi_order *order) {
                                  (!counts.replica || counts.replica < counts.replicas));
   order->crew = pdvi_get_u64(reader);
   get_into(reader, &order->origin, sizeof order->origin);
-  order->op = pdvi_get_text(reader, LONGEST_OP_NAME);
+  order->op = pdvi_get_text(reader, SIZE_MAX);
   order->attrs = attrs;
   order->attr_count = pdvi_get_attrs(reader, attrs);
   order->operands = *reader;

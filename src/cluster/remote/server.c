@@ -257,12 +257,15 @@ pdv_error *pdv_worker_serve(pdv_cluster *cluster, const pdv_worker_options *opti
         pdv_error_new(PDV_INVALID_ARGUMENT,
                       "the client must be another of the %d processes, but is %d and this is %d",
                       pdv_cluster_size(cluster), client, rank);
+  pdvi_cluster_retain(cluster); /* another thread may close it */
   if (!error) error = pdvi_station_enter(cluster, &self.party);
-  if (error) return pdvi_error_locate(error, __func__, NULL, -1);
-  serve(&self);
-  pdvi_station_leave(cluster, &self.party);
-  pdvi_post_lock(cluster);
-  error = pdv_error_retain(pdvi_post_check(cluster, rank)); /* set only if the cluster broke */
-  pdvi_post_unlock(cluster);
+  if (!error) {
+    serve(&self);
+    pdvi_station_leave(cluster, &self.party);
+    pdvi_post_lock(cluster);
+    error = pdv_error_retain(pdvi_post_check(cluster, rank)); /* it broke, or was closed here */
+    pdvi_post_unlock(cluster);
+  }
+  pdvi_cluster_release(cluster);
   return error ? pdvi_error_locate(error, __func__, NULL, -1) : NULL;
 }
