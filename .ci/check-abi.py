@@ -31,7 +31,9 @@ Node = dict[str, Any]
 
 
 def output_of(*command: str, given: str = "") -> str:
-    return subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(
+        command, input=given, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
 
 
 def clang(*flags: str, more: str = "") -> str:
@@ -76,7 +78,8 @@ def c_facts() -> Iterator[str]:
         if not name.startswith("pdv_"):
             continue
         if kind in ("FunctionDecl", "TypedefDecl"):
-            yield f"{'function' if kind == 'FunctionDecl' else 'type'} {name} {node['type']['qualType']}"
+            what = "function" if kind == "FunctionDecl" else "type"
+            yield f"{what} {name} {node['type']['qualType']}"
         fields = list(fields_of(node)) if kind == "RecordDecl" else []
         for field in fields:
             numbers[f"offsetof(struct {name}, {field['name']})"] = (
@@ -93,7 +96,8 @@ def c_facts() -> Iterator[str]:
 
 
 def symbol_facts() -> Iterator[str]:
-    for line in output_of("nm", "--dynamic", "--defined-only", "build/lib/libpardev.so").split("\n"):
+    listing = output_of("nm", "--dynamic", "--defined-only", "build/lib/libpardev.so")
+    for line in listing.splitlines():
         if " T " in line:
             yield f"symbol {line.split()[-1]}"
 
