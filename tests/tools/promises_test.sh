@@ -1,4 +1,4 @@
-# What releases have promised, and the reference that lists it.
+# What releases have promised, and the pages that are made from other files.
 # shellcheck shell=bash
 source "${0%/*}/harness.sh"
 
@@ -30,6 +30,12 @@ test_the_reference_is_that_of_the_headers() {
   skip_if_sanitized 'it only reads files'
   run 0 "$root/tools/write-reference.py"
   cmp -s out "$root/docs/api.md" || fail 'run: tools/write-reference.py >docs/api.md'
+}
+
+test_the_plot_is_that_of_the_figures() {
+  skip_if_sanitized 'it only reads files'
+  run 0 "$root/tools/draw-speed.py"
+  cmp -s out "$root/docs/speed.svg" || fail 'run: tools/draw-speed.py >docs/speed.svg'
 }
 
 run_tests
