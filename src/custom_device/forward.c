@@ -107,7 +107,13 @@ pdv_error *pdv_call_forward(pdv_call *call) {
 }
 
 pdv_scope *pdv_call_open_scope(pdv_call *call) {
-  return is_executing(call) ? pdvi_scope_open_within(call) : pdv_scope_open(NULL);
+  if (!call || !call->device) return pdv_scope_open(NULL);
+  pdv_scope *scope = pdvi_scope_open_within(call);
+  if (!is_executing(call))
+    pdv_scope_fail(scope, pdv_error_new(PDV_INVALID_ARGUMENT,
+                                        "%s is for a custom device's `execute`, not for a kernel",
+                                        __func__));
+  return scope;
 }
 
 pdv_error *pdv_call_set_output(pdv_call *call, int output, pdv_tensor *tensor) {

@@ -225,3 +225,17 @@ TEST(each_thread_that_will_serve_a_device_is_bound_first_through_wrappers_too) {
   parallel_over("OWN:0,cpu:0,OWN:0,LOG:0");
   assert_int_equal(probes.counted, 3);
 }
+
+static pdv_error *open_a_scope(pdv_call *call) {
+  return pdv_scope_close(pdv_call_open_scope(call));
+}
+
+TEST(a_kernel_is_told_that_it_cannot_open_a_scope) {
+  pdv_scope *s = open_cpus(1);
+  EXPECT_OK(
+      pdv_op_register(rig.context, &(pdv_op_def){.size = sizeof(pdv_op_def), .name = "opener"}));
+  pdv_kernel_def kernel = {.size = sizeof kernel, .op = "opener", .run = open_a_scope};
+  EXPECT_OK(pdv_kernel_register(rig.context, &kernel));
+  EXPECT_FAILS(s, pdv_apply(s, "opener", NULL, 0, NULL, 0), PDV_INVALID_ARGUMENT,
+               "not for a kernel");
+}
