@@ -49,10 +49,14 @@ FLEET_TEST(wrong_buffers_fail_everywhere_and_change_no_output, "011") {
   }
 }
 
+/* Long enough for every punctual replica to arrive, on a busy machine too. */
+#define PATIENCE 0.3
+
 /* The others have given up before the culprit comes. */
 static void come_late(pdv_scope *s, int r, int culprit, int count, const char *named) {
+  require_in_step(s);
   if (r == culprit) latch_wait(&reached[culprit], pdv_scope_replica_count(s) - 1);
-  pdv_error *error = sum_within(s, r == 0 || r == culprit + 1 ? 0.05 : 100, count);
+  pdv_error *error = sum_within(s, r == 0 || r == culprit + 1 ? PATIENCE : 100, count);
   REQUIRE(REQUIRE_ERROR(error, PDV_DEADLINE_EXCEEDED, "did not arrive", named) == culprit);
   latch_signal(&reached[culprit]);
   require_in_step(s);
@@ -68,8 +72,10 @@ FLEET_TEST(a_stalled_replica_is_told_from_its_neighbour, "011") {
 }
 
 static void give_up_or_come_late(pdv_scope *s, int r) {
-  REQUIRE_ERROR(sum_within(s, r ? 100 : 0.05, 1), PDV_DEADLINE_EXCEEDED, "replica 1 did not arrive",
-                "in process 1");
+  latch_signal(&reached[1]);
+  latch_wait(&reached[1], 2);
+  REQUIRE_ERROR(sum_within(s, r ? 100 : PATIENCE, 1), PDV_DEADLINE_EXCEEDED,
+                "replica 1 did not arrive", "in process 1");
   latch_signal(&reached[0]);
   require_in_step(s);
 }
@@ -85,7 +91,7 @@ FLEET_TEST(a_frozen_process_is_named_and_catches_up, "01") {
   latch_wait(&reached[1], 2);
   if (r == 0) setup.job.frozen[1] = true;
   if (r == 1) latch_wait(&reached[0], 1);
-  REQUIRE_ERROR(sum_within(s, r ? 100 : 0.01, 600), PDV_DEADLINE_EXCEEDED,
+  REQUIRE_ERROR(sum_within(s, r ? 100 : PATIENCE, 600), PDV_DEADLINE_EXCEEDED,
                 "replica 1 did not arrive", "in process 1");
   setup.job.frozen[1] = false;
   latch_signal(&reached[0]);

@@ -35,10 +35,10 @@ static void mismatch(pdv_scope *s) {
 
 /* `number` is a signal for replica 3's whole process, or 0 to have only that replica stall. */
 static void lose_replica(pdv_scope *s, int number) {
-  if (pdv_scope_replica(s) == 3 && !number) usleep(600000);
+  if (pdv_scope_replica(s) == 3 && !number) sleep(1);
   if (pdv_scope_replica(s) == 3 && number) raise(number);
   pdv_scope *limited = pdv_scope_nest(s);
-  pdv_scope_set_deadline(limited, number == SIGKILL ? 30 : 0.2);
+  pdv_scope_set_deadline(limited, number == SIGKILL ? 30 : 0.3);
   int64_t began = pdvi_now();
   pdv_barrier(limited);
   report(s, pdv_scope_close(limited), began);
