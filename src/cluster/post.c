@@ -161,6 +161,8 @@ static void refuse(pdv_cluster *cluster, int from, const char *fault) {
                                 cluster->facts.rank, fault));
 }
 
+void pdvi_post_refuse(pdv_cluster *cluster, int from) { refuse(cluster, from, "is malformed"); }
+
 static void keep(pdv_cluster *cluster, int from, pdvi_topic topic, pdvi_reader message) {
   pdvi_parcel *parcel = pdvi_parcel_new(cluster, message.at, message.left);
   if (!parcel) return;
@@ -178,7 +180,7 @@ static void deliver(pdv_cluster *cluster, int from, pdvi_topic topic, pdvi_reade
     listener->receive(listener, from, &message);
   else
     keep(cluster, from, topic, message);
-  if (message.failed) refuse(cluster, from, "is malformed");
+  if (message.failed) pdvi_post_refuse(cluster, from);
 }
 
 void pdvi_post_listen(pdv_cluster *cluster, pdvi_topic topic, pdvi_listener *listener) {
@@ -212,7 +214,7 @@ static void take_frame(pdv_cluster *cluster, int from, pdvi_reader frame) {
     refuse(cluster, from, "was cut");
   } else if (topic == PDVI_TOPIC_LAST_WORDS) {
     hear_last_words(cluster, from, &frame);
-    if (frame.failed) refuse(cluster, from, "is malformed");
+    if (frame.failed) pdvi_post_refuse(cluster, from);
   } else if (fits && !cluster->peers[from].arriving.first) {
     deliver(cluster, from, (pdvi_topic)topic, frame);
   } else {

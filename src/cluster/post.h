@@ -93,6 +93,9 @@ pdv_error *pdvi_post_check(const pdv_cluster *cluster, int process);
  */
 void pdvi_post_break(pdv_cluster *cluster, pdv_error *error);
 
+/* Breaks it for a message that was kept, and has turned out to be malformed. */
+void pdvi_post_refuse(pdv_cluster *cluster, int from);
+
 /* Transfers go straight between the callers' memory. Those with one pair of processes and one tag
  * match in the order that they were started. A failure breaks the cluster. */
 typedef struct pdvi_transfer {

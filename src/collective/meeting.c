@@ -119,7 +119,7 @@ pdv_error *pdvi_member_of_scope(pdv_scope *scope, int64_t group, pdvi_member *ou
   *out_member = (pdvi_member){.place.replica = -1};
   if (!scope || !scope->context || (scope->within && scope->root->is_closed))
     return pdvi_scope_check(scope);
-  if (scope->device && pdvi_device_total_replicas(scope->device) > 1)
+  if (pdv_device_replica_count(scope->device) > 1)
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "it needs a replica's scope, from pdv_parallel_run or pdv_attach");
   out_member->scope = scope;

@@ -108,13 +108,7 @@ static pdv_error *await_sender(const route *way, const pdvi_letter *letter, pdvi
   if (has_left)
     return sender->error ? pdvi_blame(sender->error, from)
                          : pdvi_returned_error(&patience->label, from);
-  int64_t ask_at = PDVI_NEVER;
-  pdv_error *error = waiter->stage == PDVI_SLEEPING
-                         ? pdvi_patience_check(patience, waiter->started, &ask_at)
-                         : NULL;
-  waiter->patience = patience;
-  if (!error) pdvi_assembly_pause(abroad, waiter, ask_at);
-  return error;
+  return pdvi_patience_pause(patience, waiter, abroad);
 }
 
 static pdv_error *await_letter(pdv_call *call, const route *way, pdvi_letter *letter) {

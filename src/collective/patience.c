@@ -1,6 +1,7 @@
 #include "collective/patience.h"
 
 #include "base/error.h"
+#include "collective/link.h"
 #include "runtime/context.h"
 #include "runtime/scope.h"
 #include "runtime/tracing.h"
@@ -93,13 +94,14 @@ pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t
   return NULL;
 }
 
-pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter) {
+pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter,
+                               const pdvi_assembly *abroad) {
   int64_t ask_at = PDVI_NEVER;
   pdv_error *error = waiter->stage == PDVI_SLEEPING
                          ? pdvi_patience_check(patience, waiter->started, &ask_at)
                          : NULL;
   waiter->patience = patience;
-  if (!error) pdvi_waiter_pause(waiter, ask_at);
+  if (!error) pdvi_assembly_pause(abroad, waiter, ask_at);
   return error;
 }
 

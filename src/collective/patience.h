@@ -34,8 +34,10 @@ pdv_error *pdvi_member_cancellation(const pdvi_member *member, bool waiting);
 /* The error to give the call up with; or NULL, and when to ask again. */
 pdv_error *pdvi_patience_check(pdvi_patience *patience, int64_t started, int64_t *out_ask_at);
 
-/* One turn of a wait. It checks only once the wait has come to sleeping. */
-pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter);
+/* One turn of a wait. It checks only once the wait has come to sleeping. `abroad` is the meeting
+ * if another process ends the wait, and otherwise NULL. */
+pdv_error *pdvi_patience_pause(pdvi_patience *patience, pdvi_waiter *waiter,
+                               const struct pdvi_assembly *abroad);
 
 /* Adds who waits where for whom, and returns the first of those; or -1. */
 int pdvi_patience_describe(const pdvi_patience *patience, pdvi_text *text);

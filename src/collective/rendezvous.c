@@ -174,7 +174,7 @@ static uint64_t await_decision(const pdvi_member *member, const pdvi_label *labe
     if (waiter.stage == PDVI_SLEEPING && pdvi_entry_is_joined(pdvi_member_entry(member)) &&
         atomic_load(&circle->named_at) > waiter.started)
       waiter.started = atomic_load(&circle->named_at);
-    pdv_error *error = pdvi_patience_pause(&patience, &waiter);
+    pdv_error *error = pdvi_patience_pause(&patience, &waiter, NULL);
     if (!error) continue;
     abort_call(circle, label->number, -1, error);
     pdv_error_release(error);

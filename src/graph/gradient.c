@@ -8,7 +8,6 @@
 #include "graph/tape.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
-#include "runtime/fleet.h"
 
 typedef struct walk {
   pdv_scope *scope; /* owns all that is made on the way */
@@ -70,8 +69,8 @@ static pdv_tensor *add_parts(walk *w, pdv_tensor *whole, int first, int count, p
   return add(w, left, add_parts(w, whole, first + half, count - half, device));
 }
 
-static bool has_several_replicas(pdv_device *device) {
-  return device && pdvi_device_total_replicas(device) > 1;
+static bool has_several_replicas(const pdv_device *device) {
+  return pdv_device_replica_count(device) > 1;
 }
 
 /* Some of the parts are in other processes. */

@@ -106,11 +106,6 @@ static bool withdraw(pdv_device *device, arrival *self) {
   return was_waiting;
 }
 
-static pdv_error *check_not_removed(const pdv_device *device) {
-  if (!atomic_load(&device->removed)) return NULL;
-  return pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
-}
-
 static pdv_error *await_others(pdv_device *device, arrival *self, pdv_scope *limit) {
   pdvi_member member = {.place = {NULL, self->replica, self->replica, device->replica_count},
                         .scope = limit,
@@ -121,8 +116,8 @@ static pdv_error *await_others(pdv_device *device, arrival *self, pdv_scope *lim
   pdvi_waiter waiter = pdvi_waiter_at(&self->is_answered, true);
   while (!atomic_load(&self->is_answered)) {
     /* Those that have yet to come would be refused. */
-    pdv_error *error = check_not_removed(device);
-    if (!error) error = pdvi_patience_pause(&patience, &waiter);
+    pdv_error *error = pdvi_device_check_present(device);
+    if (!error) error = pdvi_patience_pause(&patience, &waiter, NULL);
     if (error && withdraw(device, self)) return error;
     pdv_error_release(error);
   }
@@ -164,7 +159,7 @@ static pdv_error *attach(pdv_device *device, int replica, pdv_scope *limit, pdv_
   if (pdvi_on_library_thread())
     return pdv_error_new(PDV_FAILED_PRECONDITION, "only the user's own threads can attach");
   arrival self = {.replica = replica};
-  pdv_error *error = check_not_removed(device);
+  pdv_error *error = pdvi_device_check_present(device);
   if (!error && limit) error = pdvi_scope_check(limit);
   if (!error) error = gather(device, &self, limit);
   if (!self.leaf) return error;

@@ -40,8 +40,7 @@ int pdv_device_replica_count(const pdv_device *device) {
 }
 
 int pdv_device_first_replica(const pdv_device *device) {
-  const pdvi_fleet *fleet = pdvi_fleet_of((pdv_device *)device);
-  return fleet ? fleet->here[0] : 0;
+  return pdvi_device_replica_at((pdv_device *)device, 0);
 }
 
 int pdv_device_local_replica_count(const pdv_device *device) {

@@ -68,8 +68,9 @@ static inline void pdvi_device_count(pdv_device *device, pdv_counter counter, in
   atomic_fetch_add_explicit(&device->counters[counter], amount, memory_order_relaxed);
 }
 
+/* The load is seq_cst, so that a wait may end on it. */
 static inline pdv_error *pdvi_device_check_present(const pdv_device *device) {
-  if (!atomic_load_explicit(&device->removed, memory_order_relaxed)) return NULL;
+  if (!atomic_load(&device->removed)) return NULL;
   return pdv_error_new(PDV_FAILED_PRECONDITION, "the device has been removed");
 }
 

@@ -4,6 +4,7 @@
 #include "base/string.h"
 #include "cluster/fleet.h"
 #include "cluster/fleet/hub.h"
+#include "cluster/funnel.h"
 #include "collective/range.h"
 #include "parallel_device/components.h"
 
@@ -22,8 +23,7 @@ static pdv_error *exchange(pdv_cluster *cluster, uint64_t first, uint64_t second
   for (int process = 0; !error && out_all && process < pdv_cluster_size(cluster); process++) {
     out_all[process][0] = pdvi_get_u64(&messages[process]);
     out_all[process][1] = pdvi_get_u64(&messages[process]);
-    if (!pdvi_reader_end(&messages[process]))
-      error = pdv_error_new(PDV_DATA_LOSS, "a message from process %d is malformed", process);
+    if (!pdvi_reader_end(&messages[process])) error = pdvi_cluster_malformed(process);
   }
   pdvi_free(messages);
   return error;
@@ -82,7 +82,7 @@ static pdv_error *enrol(pdv_cluster *cluster, uint64_t id, uint64_t (*offers)[2]
   for (int process = 0; process < pdv_cluster_size(cluster); process++) {
     uint64_t chunk_bytes = offers[process][1];
     if (offers[process][0] - 1 >= PDV_MAX_REPLICAS || chunk_bytes > PDVI_LARGEST_MESSAGE)
-      return pdv_error_new(PDV_DATA_LOSS, "a message from process %d is malformed", process);
+      return pdvi_cluster_malformed(process);
     if (chunk_bytes && (!def.chunk_bytes || chunk_bytes < def.chunk_bytes))
       def.chunk_bytes = chunk_bytes;
     for (uint64_t i = 0; i < offers[process][0]; i++, def.count++)

@@ -62,11 +62,7 @@ void pdvi_hub_replay(pdvi_hub *hub, pdvi_note *first) {
   for (const pdvi_note *note = first; note; note = note->next) {
     pdvi_reader body = pdvi_reader_of(note->body, note->bytes);
     pdvi_hub_deliver(hub, note->from, &note->heading, &body);
-    if (body.failed)
-      pdvi_post_break(hub->cluster,
-                      pdv_error_new(PDV_DATA_LOSS,
-                                    "a message from process %d to process %d is malformed",
-                                    note->from, pdv_cluster_rank(hub->cluster)));
+    if (body.failed) pdvi_post_refuse(hub->cluster, note->from);
   }
   if (first) pdvi_notes_free(first);
 }

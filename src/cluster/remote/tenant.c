@@ -17,10 +17,7 @@ void pdvi_tenant_send(const pdvi_tenant *tenant, const pdvi_writer *message) {
 
 void pdvi_tenant_protest(const pdvi_tenant *tenant) {
   pdvi_post_lock(tenant->cluster);
-  pdvi_post_break(tenant->cluster,
-                  pdv_error_new(PDV_DATA_LOSS,
-                                "a message from process %d to process %d is malformed",
-                                tenant->client, pdv_cluster_rank(tenant->cluster)));
+  pdvi_post_refuse(tenant->cluster, tenant->client);
   pdvi_post_unlock(tenant->cluster);
 }
 
