@@ -153,11 +153,14 @@ static void skip(pdvi_meeting *base, pdv_scope *scope, const pdvi_request *reque
                              : pdvi_out_of_memory();
   int attr_count = malformed ? 0 : request->attr_count;
   pdv_error_release(malformed);
-  if (pdvi_messages_skip(scope, request->name, request->attrs, attr_count, error)) return;
+  if (pdvi_op_passes_messages(request->op)) {
+    pdvi_messages_skip(scope, request->op->role == PDVI_SENDS, request->attrs, attr_count, error);
+    return;
+  }
   const pdv_attr *group = pdvi_attrs_find(request->attrs, attr_count, "group");
   pdvi_member member;
   pdv_error *outside = pdvi_member_of_scope(scope, group ? group->i : 0, &member);
-  if (!outside && member.circle && member.circle->link && strcmp(request->name, "join") == 0)
+  if (!outside && member.circle && member.circle->link && request->op->role == PDVI_JOINS)
     pdvi_linked_skip_join(&member, error);
   else if (!outside)
     pdvi_circle_skip(&member, error);

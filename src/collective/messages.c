@@ -158,15 +158,13 @@ static pdv_error *run_recv(pdv_call *call) {
   return error;
 }
 
-bool pdvi_messages_skip(pdv_scope *scope, const char *op, const pdv_attr *attrs, int attr_count,
+void pdvi_messages_skip(pdv_scope *scope, bool is_send, const pdv_attr *attrs, int attr_count,
                         pdv_error *error) {
-  bool is_send = strcmp(op, "send") == 0;
-  if (!is_send && strcmp(op, "recv") != 0) return false;
   /* A receive that was called off leaves its message to the next, as when it is already waiting. */
   pdv_code code = pdv_error_code(error);
   if (!pdvi_attrs_find(attrs, attr_count, "peer") ||
       (!is_send && (code == PDV_CANCELLED || code == PDV_DEADLINE_EXCEEDED)))
-    return true;
+    return;
   route way = {0};
   pdv_error *lost = find_route(scope->within, scope, attrs, attr_count, is_send, &way);
   if (!lost) {
@@ -179,7 +177,6 @@ bool pdvi_messages_skip(pdv_scope *scope, const char *op, const pdv_attr *attrs,
     pdvi_mailbox_release(way.mailbox);
   }
   pdv_error_release(lost);
-  return true;
 }
 
 static pdv_error *recv_dtype(pdv_call *call) {
@@ -208,8 +205,7 @@ pdv_error *pdvi_messages_register(pdv_context *context) {
                      .attr_count = PDVI_COUNT_OF(attrs),
                      .flags = PDV_OP_COLLECTIVE,
                      .dtype_rule = recv_dtype};
-  pdv_error *error =
-      pdvi_op_define(context, send, PDVI_ORDINARY_OP, (pdv_kernel_def){.run = run_send});
+  pdv_error *error = pdvi_op_define(context, send, PDVI_SENDS, (pdv_kernel_def){.run = run_send});
   return error ? error
-               : pdvi_op_define(context, recv, PDVI_ORDINARY_OP, (pdv_kernel_def){.run = run_recv});
+               : pdvi_op_define(context, recv, PDVI_RECEIVES, (pdv_kernel_def){.run = run_recv});
 }

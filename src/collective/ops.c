@@ -251,10 +251,11 @@ pdv_error *pdvi_collectives_register(pdv_context *context) {
   pdv_error *error = pdvi_messages_register(context);
   for (int i = 0; !error && i < PDVI_COUNT_OF(ops); i++) {
     pdv_op_def op = ops[i];
-    pdv_kernel_def kernel = {.run = op.dtype_rule ? run_join : run_collective};
+    bool is_join = op.dtype_rule == join_dtype;
+    pdv_kernel_def kernel = {.run = is_join ? run_join : run_collective};
     op.flags |= PDV_OP_COLLECTIVE;
-    if (!op.dtype_rule) op.dtype_rule = check_dtypes;
-    error = pdvi_op_define(context, op, PDVI_ORDINARY_OP, kernel);
+    if (!is_join) op.dtype_rule = check_dtypes;
+    error = pdvi_op_define(context, op, is_join ? PDVI_JOINS : PDVI_ORDINARY_OP, kernel);
   }
   return error;
 }

@@ -142,11 +142,3 @@ bool pdvi_name_matches(const pdvi_name *pattern, const pdvi_name *name) {
   return number_matches(pattern->id, name->id) && word_matches(pattern->type, name->type) &&
          task_matches(pattern, name);
 }
-
-void pdvi_name_fill(pdvi_name *name, const pdvi_name *base) {
-  if (!name->job[0]) memcpy(name->job, base->job, sizeof name->job);
-  if (!name->type[0]) memcpy(name->type, base->type, sizeof name->type);
-  if (name->replica == PDVI_UNSET) name->replica = base->replica;
-  if (name->task == PDVI_UNSET) name->task = base->task;
-  if (name->id == PDVI_UNSET) name->id = base->id;
-}

@@ -39,7 +39,4 @@ bool pdvi_name_same_task(const pdvi_name *a, const pdvi_name *b);
 /* Every field that the pattern sets is set, and equal, in the name. */
 bool pdvi_name_matches(const pdvi_name *pattern, const pdvi_name *name);
 
-/* Sets the fields that `name` leaves out from `base`. */
-void pdvi_name_fill(pdvi_name *name, const pdvi_name *base);
-
 #endif

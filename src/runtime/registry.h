@@ -25,6 +25,9 @@ typedef enum pdvi_op_role {
   PDVI_CONSTANT,
   PDVI_UNPACKS,
   PDVI_CROSSES_DEVICES, /* packs, or copies onto or off a custom device */
+  PDVI_JOINS,
+  PDVI_SENDS,
+  PDVI_RECEIVES,
   PDVI_RUNS_CALLBACK,
   PDVI_RUNS_OPS,  /* a callback of the library's, with inputs and outputs and any attributes */
   PDVI_UNKNOWN_OP /* stands in for a name that only a custom device may know */
@@ -42,6 +45,10 @@ typedef struct pdvi_op {
 
 static inline bool pdvi_op_has_callback(const pdvi_op *op) {
   return op->role == PDVI_RUNS_CALLBACK || op->role == PDVI_RUNS_OPS;
+}
+
+static inline bool pdvi_op_passes_messages(const pdvi_op *op) {
+  return op->role == PDVI_SENDS || op->role == PDVI_RECEIVES;
 }
 
 typedef struct pdvi_registry {

@@ -120,10 +120,3 @@ TEST(names_share_a_task_only_if_both_give_all_of_it) {
   assert_false(same_task(LOCAL "CPU:0", "/job:localhost/replica:0/task:1"));
   assert_false(same_task("/job:a/task:0", "/job:a/task:0"));
 }
-
-TEST(filling_sets_only_what_is_unset) {
-  pdvi_name name = parsed("/task:4/gpu:*");
-  pdvi_name base = parsed(LOCAL "CPU:2");
-  pdvi_name_fill(&name, &base);
-  expect_name(name, "/job:localhost/replica:0/task:4/device:GPU:2");
-}
