@@ -69,11 +69,24 @@ static void serve(threaded_cluster *self) {
   }
 }
 
+/* Every process finds the same, so none needs to be told. */
+static pdv_error *check_facts(const pdv_cluster *cluster) {
+  const pdv_channel_facts *facts = &cluster->facts;
+  if (facts->rank < 0 || facts->rank >= facts->size)
+    return pdv_error_new(PDV_INTERNAL, "%s says that this is process %d of %d",
+                         cluster->table->name, facts->rank, facts->size);
+  if (facts->size <= PDVI_MOST_PROCESSES) return NULL;
+  return pdv_error_new(PDV_INVALID_ARGUMENT, "there are %d processes, but the limit is %d",
+                       facts->size, PDVI_MOST_PROCESSES);
+}
+
 static pdv_error *join_the_others(pdv_cluster *cluster) {
+  pdv_error *error = check_facts(cluster);
+  if (error) return error;
   cluster->frames = pdvi_allocate(sizeof *cluster->frames);
   cluster->peers = pdvi_allocate_zeroed(cluster->facts.size * sizeof *cluster->peers);
   if (!cluster->frames || !cluster->peers) return pdvi_out_of_memory();
-  pdv_error *error = pdvi_channel_check_launcher(cluster->table, &cluster->facts);
+  error = pdvi_channel_check_launcher(cluster->table, &cluster->facts);
   if (!error) error = pdvi_cluster_greet(cluster);
   if (error)
     pdvi_post_break(cluster, error);

@@ -12,7 +12,7 @@
 #include "base/wait.h"
 #include "cluster/wire.h"
 
-enum { PDVI_LARGEST_MESSAGE = 1 << 30 };
+enum { PDVI_LARGEST_MESSAGE = 1 << 30, PDVI_MOST_PROCESSES = PDV_MAX_REPLICAS };
 
 /* The memory and the lock last as long as any reference. After a close, all else is an error. */
 pdv_cluster *pdvi_cluster_retain(pdv_cluster *cluster);

@@ -208,3 +208,56 @@ TEST(bad_options_are_refused_before_a_channel_is_sought) {
   assert_int_equal(pdv_cluster_size(cluster), 0);
   EXPECT_OK(pdv_cluster_close(cluster));
 }
+
+/* A channel that claims the facts it is given, and carries nothing. */
+
+static const char *claim_facts(const void *facts, double seconds UNUSED,
+                               pdv_channel_facts *out_facts, pdv_channel **out_channel) {
+  *out_facts = *(const pdv_channel_facts *)facts;
+  *out_channel = (pdv_channel *)out_facts;
+  return NULL;
+}
+
+static const char *close_nothing(pdv_channel *channel UNUSED, bool is_orderly UNUSED) {
+  return NULL;
+}
+
+static const char *refuse_to_send(pdv_channel *channel UNUSED, int to UNUSED, int tag UNUSED,
+                                  const void *data UNUSED, size_t bytes UNUSED,
+                                  uint64_t *out_request UNUSED) {
+  return "it was asked to send";
+}
+
+static const char *refuse_to_receive(pdv_channel *channel UNUSED, int from UNUSED, int tag UNUSED,
+                                     void *data UNUSED, size_t bytes UNUSED,
+                                     uint64_t *out_request UNUSED) {
+  return "it was asked to receive";
+}
+
+static pdv_error *open_as(int rank, int size) {
+  static const pdv_channel_table table = {.size = sizeof table,
+                                          .version = PDV_CHANNEL_VERSION,
+                                          .name = "the claimant",
+                                          .open = claim_facts,
+                                          .close = close_nothing,
+                                          .send = refuse_to_send,
+                                          .receive = refuse_to_receive};
+  pdv_cluster_options options = {sizeof options,
+                                 .communicator = &(pdv_channel_facts){rank, size, size, "host"}};
+  pdv_cluster *cluster = NULL;
+  pdv_error *error = pdvi_cluster_open_on(&table, &options, &cluster);
+  assert_null(cluster);
+  return error;
+}
+
+TEST(too_many_processes_are_refused_before_any_is_greeted) {
+  EXPECT_ERROR(open_as(0, 1024), PDV_UNAVAILABLE, "it was asked to receive");
+  EXPECT_ERROR(open_as(0, 1025), PDV_INVALID_ARGUMENT, "1025 processes", "the limit is 1024");
+  EXPECT_ERROR(open_as(5, INT32_MAX), PDV_INVALID_ARGUMENT, "the limit is 1024");
+}
+
+TEST(so_is_a_rank_that_is_not_among_them) {
+  EXPECT_ERROR(open_as(2, 2), PDV_INTERNAL, "the claimant", "process 2 of 2");
+  EXPECT_ERROR(open_as(-1, 2), PDV_INTERNAL, "process -1 of 2");
+  EXPECT_ERROR(open_as(0, 0), PDV_INTERNAL, "process 0 of 0");
+}

@@ -93,7 +93,7 @@ static pdv_error *enrol(pdv_cluster *cluster, uint64_t id, uint64_t (*offers)[2]
 
 typedef struct scratch {
   pdvi_components components;
-  uint64_t numbers[PDV_MAX_REPLICAS][2];
+  uint64_t numbers[PDVI_MOST_PROCESSES][2];
 } scratch;
 
 /* Takes `error`, with which `work` may be NULL. After each exchange all have failed, or none. */
@@ -125,10 +125,6 @@ pdv_error *pdv_cluster_parallel_create(pdv_cluster *cluster, pdv_context *contex
                                        pdv_device **out_device) {
   if (out_device) *out_device = NULL;
   if (!cluster) return pdvi_null_argument(__func__, "cluster");
-  if (pdv_cluster_size(cluster) > PDV_MAX_REPLICAS)
-    return pdv_error_new(PDV_INVALID_ARGUMENT,
-                         "%s: %d processes are more than the %d replicas allowed", __func__,
-                         pdv_cluster_size(cluster), PDV_MAX_REPLICAS);
   pdv_device *device = NULL;
   scratch *work = pdvi_allocate(sizeof *work);
   pdv_error *error = create(cluster, context, spec, options, work,
