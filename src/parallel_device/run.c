@@ -27,14 +27,23 @@ static pdv_error *await_inbound(pdv_device *device, pdv_scope *scope) {
   return error ? pdvi_error_locate(error, run_op.def.name, device->short_name.text, -1) : NULL;
 }
 
+/* Takes `error`. On a device that spans processes, the run takes its turn all the same. */
+static pdv_error *refuse(pdv_device *device, pdv_error *error) {
+  if (!pdvi_fleet_of(device)) return error;
+  pdv_scope *scope = pdv_scope_open(device);
+  pdvi_skip_turn(scope, &(pdvi_request){.op = &run_op}, error);
+  return pdvi_error_first(error, pdv_scope_close(scope));
+}
+
 static pdv_error *run(pdv_device *device, pdv_scope *limit, pdvi_callback *callback) {
-  if (!device || !callback->run)
-    return pdvi_null_argument("pdv_parallel_run", "device or callback");
   if (limit && limit->within)
     return pdv_error_new(PDV_FAILED_PRECONDITION,
                          "pdv_parallel_run: a replica's or a device's scope cannot start a run");
+  if (!device || !callback->run)
+    return refuse(device, pdvi_null_argument("pdv_parallel_run", "device or callback"));
   if (limit && limit->context && limit->context != device->context)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "pdv_parallel_run: limit is of another context");
+    return refuse(device, pdv_error_new(PDV_INVALID_ARGUMENT,
+                                        "pdv_parallel_run: limit is of another context"));
   pdv_scope *scope = limit ? pdvi_scope_nest_on(limit, device) : pdv_scope_open(device);
   pdvi_request request = {.op = &run_op, .name = run_op.def.name, .callback = callback};
   pdv_error *error = await_inbound(device, scope);
@@ -49,7 +58,7 @@ pdv_error *pdv_parallel_run(pdv_device *device, pdv_replica_fn *callback, void *
                             const pdv_run_options *options) {
   pdv_run_options chosen;
   pdv_error *error = pdvi_read_sized(__func__, options, &chosen, sizeof chosen);
-  if (error) return error;
+  if (error) return refuse(device, error);
   pdvi_callback wrapped = {callback, arg, chosen.release};
   error = run(device, chosen.limit, &wrapped);
   if (wrapped.release) wrapped.release(arg);

@@ -21,6 +21,10 @@ pdv_executor *pdvi_thread_executor(void) { return this_thread; }
 
 bool pdvi_on_library_thread(void) { return this_thread || pdvi_in_done_callback(); }
 
+bool pdvi_thread_may_use_teams(void) {
+  return !(this_thread && this_thread->serves) && !pdvi_in_done_callback();
+}
+
 static pdv_executor *new_executor(pdv_context *context) {
   pdv_executor *executor = pdvi_allocate(sizeof *executor);
   pdvi_recycler *records = pdvi_records_create();

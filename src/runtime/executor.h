@@ -90,6 +90,9 @@ pdv_executor *pdvi_thread_executor(void);
 /* Whether a wait for queued work might be waiting for this very thread. */
 bool pdvi_on_library_thread(void);
 
+/* False on a team's thread and in a completion callback, which a team may be waiting for. */
+bool pdvi_thread_may_use_teams(void);
+
 /* Iterates over the context's threaded executors, from NULL to NULL, holding a reference. */
 pdv_executor *pdvi_executor_next(pdv_context *context, pdv_executor *previous);
 

@@ -19,10 +19,9 @@
  * other team may be waiting for this thread. */
 static pdv_error *check_may_use_team(const pdv_call *call) {
   const pdv_call *within = call->job->scope->within;
-  const pdv_executor *thread = pdvi_thread_executor();
   if (call->in_team
           ? within->device == call->device || pdvi_device_wraps(within->device, call->device)
-          : !(thread && thread->serves) && !pdvi_in_done_callback())
+          : pdvi_thread_may_use_teams())
     return NULL;
   return pdv_error_new(PDV_FAILED_PRECONDITION,
                        "a parallel device cannot be used from a replica's thread or a completion "

@@ -33,7 +33,8 @@ static pdvi_fleet *fleet_for(const pdv_scope *scope, const pdvi_op *op, pdv_devi
 
 void pdvi_skip_turn(pdv_scope *scope, const pdvi_request *request, pdv_error *error) {
   pdvi_fleet *fleet = scope && scope->context ? fleet_for(scope, request->op, scope->device) : NULL;
-  if (!fleet) return;
+  /* Processes have different numbers of replicas, so what those try is not counted. */
+  if (!fleet || !pdvi_thread_may_use_teams()) return;
   pdvi_await_turn(scope, scope->device);
   fleet->skip(fleet, request->op, error);
 }

@@ -1,4 +1,5 @@
 /* Calls across processes that go wrong: everyone gets the cause, and the next call is right. */
+#include "cluster/fleet/hub.h"
 #include "cluster/fleets.h"
 #include "collective/named_call.h"
 
@@ -252,6 +253,66 @@ PROCESS_TEST(a_run_puts_processes_back_in_step, "001") {
     REQUIRE_OK(pdv_scope_close(s));
   REQUIRE_OK(run_in(p, be_in_step));
   require_sum_of_ids(p, NULL);
+}
+
+static void require_same_run(pdv_scope *s, void *run) {
+  int32_t most = *(int *)run;
+  pdv_scope_set_deadline(s, 5);
+  REQUIRE_OK(pdv_allreduce_buffer(s, &most, &most, 1, PDV_INT32, PDV_MAX));
+  REQUIRE(most == *(int *)run);
+}
+
+static void meet_once(pdv_scope *s, void *arg UNUSED) { pdv_barrier(s); }
+
+PROCESS_TEST(a_run_that_is_refused_in_one_process_takes_its_turn, "01") {
+  pdv_context *other = NULL;
+  REQUIRE_OK(pdv_context_create(
+      &(pdv_context_options){sizeof(pdv_context_options), .cpu_count = 1, .gpu_count = PDV_NO_GPUS},
+      &other));
+  pdv_scope *foreign = pdv_scope_open(pdv_context_device(other, 0));
+  const pdv_run_options bad[] = {
+      {.size = sizeof *bad}, {.size = 1}, {sizeof *bad, .limit = foreign}};
+  for (int i = 0; i < COUNT_OF(bad); i++) {
+    REQUIRE_ERROR(p->rank ? pdv_parallel_run(p->device, i ? meet_once : NULL, NULL, &bad[i])
+                          : pdv_parallel_run(p->device, meet_once, NULL, NULL),
+                  PDV_INVALID_ARGUMENT);
+    REQUIRE_OK(pdv_parallel_run(p->device, require_same_run, &i, NULL));
+  }
+  REQUIRE_OK(pdv_scope_close(foreign));
+  REQUIRE_OK(pdv_context_close(other));
+}
+
+static void run_from_a_replica(pdv_scope *s UNUSED, int r) {
+  REQUIRE_ERROR(pdv_parallel_run(process_of(r)->device, meet_once, NULL, NULL),
+                PDV_FAILED_PRECONDITION, "replica's thread");
+}
+
+PROCESS_TEST(one_that_a_replica_tries_takes_none, "001") {
+  REQUIRE_OK(run_in(p, run_from_a_replica));
+  REQUIRE_OK(pdv_parallel_run(p->device, require_same_run, &(int){1}, NULL));
+}
+
+static void start_early_or_late(pdv_scope *s, int r) {
+  float value = 1;
+  pdv_request *request = NULL;
+  REQUIRE_OK(pdv_start_buffers(s, "x", NULL, &(pdv_buffer){PDV_FLOAT32, 1, &value, &value, 0}, 1,
+                               &request));
+  if (r == 0) latch_signal(&reached[0]);
+  REQUIRE_OK(pdv_request_finish(request, NULL));
+}
+
+/* Process 0's vote comes before process 1 has begun each run. */
+PROCESS_TEST(the_count_of_runs_may_wrap, "01") {
+  pdvi_post_lock(p->cluster);
+  pdvi_squad_of(p->device->fleet)->last_meeting = (uint64_t)(UINT32_MAX - 1) << 32;
+  pdvi_post_unlock(p->cluster);
+  latch_signal(&reached[1]);
+  latch_wait(&reached[1], 2);
+  for (int run = 1; run <= 3; run++) {
+    if (p->rank) latch_wait(&reached[0], run);
+    pdvi_post_poll(p->cluster);
+    REQUIRE_OK(run_in(p, start_early_or_late));
+  }
 }
 
 PROCESS_TEST(a_process_that_closes_its_device_fails_the_others_calls, "01") {

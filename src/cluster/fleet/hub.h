@@ -116,6 +116,11 @@ struct pdvi_hub {
   bool tags_in_use[PDVI_MOST_FLOWS];
 };
 
+/* The count of runs wraps, after some hours of short ones. */
+static inline bool pdvi_meeting_is_after(uint64_t meeting, uint64_t other) {
+  return (int64_t)(meeting - other) > 0;
+}
+
 static inline pdvi_squad *pdvi_squad_of(pdvi_fleet *fleet) { return (pdvi_squad *)fleet; }
 
 static inline pdvi_bond *pdvi_bond_of(const pdvi_named_call *call) {

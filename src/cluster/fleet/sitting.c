@@ -20,7 +20,7 @@ static pdvi_sitting *find_sitting(const pdvi_squad *squad, uint64_t meeting) {
 }
 
 bool pdvi_meeting_is_over(const pdvi_squad *squad, uint64_t meeting) {
-  return meeting <= squad->last_meeting && !find_sitting(squad, meeting);
+  return !pdvi_meeting_is_after(meeting, squad->last_meeting) && !find_sitting(squad, meeting);
 }
 
 /* `to` may be this process, which stands for all the others. */
@@ -88,7 +88,7 @@ void pdvi_sitting_deliver(pdvi_squad *squad, int from, const pdvi_heading *headi
     take_departure(sitting, from, body);
   } else if (bond) {
     pdvi_ballot_deliver(bond, from, heading->kind, body);
-  } else if (sitting || heading->meeting > squad->last_meeting) {
+  } else if (sitting || pdvi_meeting_is_after(heading->meeting, squad->last_meeting)) {
     if (heading->kind == PDVI_NEWS_DOUBT)
       pdvi_ballot_say_not_here(squad->hub, from, heading, *body);
     pdvi_notes_add(squad->hub, &bucket_of(squad, heading->meeting)->early, from, heading, body);
@@ -105,8 +105,9 @@ typedef struct wanted {
 
 static bool is_wanted(const pdvi_note *note, const void *arg) {
   const wanted *of = arg;
-  return note->heading.fleet == of->squad->id && note->heading.meeting >= of->first &&
-         note->heading.meeting <= of->last;
+  return note->heading.fleet == of->squad->id &&
+         !pdvi_meeting_is_after(of->first, note->heading.meeting) &&
+         !pdvi_meeting_is_after(note->heading.meeting, of->last);
 }
 
 /* Those that still cannot be delivered are kept again, and a doubt is answered again. */
