@@ -261,8 +261,8 @@ pdv_error *pdvi_job_make_unattended(pdv_scope *scope, const pdvi_op *op, pdvi_jo
 }
 
 /* Keeps a replica's collectives and variables in step with the other replicas'. */
-static void account_for_replica(pdv_scope *scope, const pdvi_request *request, bool met,
-                                pdv_error *error) {
+static void account_for_replica(pdv_scope *scope, const pdvi_request *request, bool is_made,
+                                bool met, pdv_error *error) {
   pdv_call *within = scope->within;
   if (!request->op || scope->root->is_closed || !within->in_team) return;
   pdvi_meeting *meeting = within->job->meeting;
@@ -271,9 +271,14 @@ static void account_for_replica(pdv_scope *scope, const pdvi_request *request, b
     /* A device that runs the op again in a scope of its own has used up the outer op's turn. */
     pdvi_job_note_met(within->job);
   }
-  uint32_t updated = error || !scope->is_replica ? 0 : request->op->def.updated_inputs;
-  for (; updated; updated &= updated - 1)
-    pdvi_tally_writes(within, request->inputs[__builtin_ctz(updated)], 1);
+  uint32_t updated = is_made && scope->is_replica ? request->op->def.updated_inputs : 0;
+  for (; updated; updated &= updated - 1) {
+    pdv_tensor *variable = request->inputs[__builtin_ctz(updated)];
+    if (error)
+      pdvi_tally_failed_write(within, variable);
+    else
+      pdvi_tally_writes(within, variable, 1);
+  }
 }
 
 pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
@@ -295,7 +300,7 @@ pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
       error = pdvi_error_locate(error, request->name, NULL, in_team ? scope->within->replica : -1);
     }
   }
-  if (scope && scope->within) account_for_replica(scope, request, met, error);
+  if (scope && scope->within) account_for_replica(scope, request, is_made, met, error);
   /* An op that performs itself does its own accounts, until a job takes its callback over. */
   if (error && !met && request->op && !(request->op->perform && !is_made))
     pdvi_skip_turn(scope, request, error);
