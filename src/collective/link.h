@@ -17,10 +17,11 @@ typedef struct pdvi_link {
   uint64_t blocking_calls;
 } pdvi_link;
 
-/* Which messages a receiver may take: those of the same step, or else the same mailbox. */
+/* Which messages a receiver may take: those of the same step, run or family of scopes. */
 typedef struct pdvi_address {
   enum { PDVI_OF_STEP, PDVI_OF_RUN, PDVI_OF_SCOPE } space;
-  uint64_t id; /* the step, or the number of the meeting in which the mailbox was first used */
+  int64_t step;
+  pdvi_mailbox *mailbox; /* for those in this process */
   pdvi_key key;
 } pdvi_address;
 
@@ -30,7 +31,7 @@ typedef struct pdvi_linker {
   void (*unlock)(pdvi_fleet *fleet);
 
   /* Without the lock. `open` numbers the meeting even if it fails. */
-  pdv_error *(*open)(pdvi_assembly *assembly, const pdvi_op *op);
+  pdv_error *(*open)(pdvi_assembly *assembly, const pdvi_job *job);
   void (*close)(pdvi_assembly *assembly);
   void (*poll)(pdvi_fleet *fleet);
   void (*pause)(pdvi_fleet *fleet, pdvi_waiter *waiter, int64_t deadline);
@@ -39,9 +40,11 @@ typedef struct pdvi_linker {
   /* One of `tensor` and `failure` is NULL. */
   pdv_error *(*send)(pdvi_assembly *assembly, const pdvi_address *address, const pdv_tensor *tensor,
                      pdv_error *failure, pdv_executor *executor);
-  /* Moves the oldest message for the address, if one has come, into the mailbox. */
-  pdv_error *(*fetch)(pdvi_assembly *assembly, const pdvi_address *address, pdvi_mailbox *mailbox,
-                      pdv_executor *executor, bool *out_has_come);
+  /* Moves the oldest message for the address, if one has come, into its mailbox. */
+  pdv_error *(*fetch)(pdvi_assembly *assembly, const pdvi_address *address, pdv_executor *executor,
+                      bool *out_has_come);
+  /* Drops what has been sent here in the step, even if it has yet to come. */
+  void (*end_step)(pdvi_fleet *fleet, int64_t step);
 
   /* Under the lock. `link` leaves alone a circle that is all here, and is false without memory. */
   bool (*link)(pdvi_assembly *assembly, pdvi_circle *circle);

@@ -20,8 +20,7 @@ typedef struct bucket {
 struct pdvi_mailbox {
   pdvi_refs refs;
   pthread_mutex_t lock;
-  pdv_error *aborted;
-  atomic_uint_fast64_t first_use; /* plus 1 */
+  _Atomic(pdv_error *) aborted; /* set once, under the lock */
   bucket buckets[BUCKETS];
 };
 
@@ -38,11 +37,7 @@ pdvi_mailbox *pdvi_mailbox_retain(pdvi_mailbox *mailbox) {
   return mailbox;
 }
 
-uint64_t pdvi_mailbox_first_use(pdvi_mailbox *mailbox, uint64_t meeting) {
-  uint_fast64_t first = 0;
-  return atomic_compare_exchange_strong(&mailbox->first_use, &first, meeting + 1) ? meeting
-                                                                                  : first - 1;
-}
+pdv_error *pdvi_mailbox_check(const pdvi_mailbox *mailbox) { return mailbox->aborted; }
 
 /* Not under the lock: a tensor may hold a user's release callback. */
 static void discard(pdvi_letter *letter) {

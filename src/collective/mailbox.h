@@ -34,9 +34,8 @@ pdvi_mailbox *pdvi_mailbox_create(void);
 pdvi_mailbox *pdvi_mailbox_retain(pdvi_mailbox *mailbox);
 void pdvi_mailbox_release(pdvi_mailbox *mailbox);
 
-/* The first meeting number that it was given: a name for it that all of a fleet's processes share.
- */
-uint64_t pdvi_mailbox_first_use(pdvi_mailbox *mailbox, uint64_t meeting);
+/* Lends the error that it was aborted with, or NULL. It takes no lock. */
+pdv_error *pdvi_mailbox_check(const pdvi_mailbox *mailbox);
 
 /* Never waits. Retains `tensor` and `failure`, one of which is NULL. */
 pdv_error *pdvi_mailbox_send(pdvi_mailbox *mailbox, const pdvi_key *key, pdv_tensor *tensor,
@@ -55,8 +54,12 @@ void pdvi_mailbox_skip(pdvi_mailbox *mailbox, const pdvi_key *key, pdvi_recycler
  */
 void pdvi_mailbox_abort(pdvi_mailbox *mailbox, pdv_error *error);
 
-/* A new reference to a mailbox that is made on first use: a step's, or that of a scope's family. */
+/* A new reference to a mailbox that is made on first use: a step's, or that of a scope's family.
+ * Each is aborted when its owner ends. */
 pdv_error *pdvi_step_mailbox(pdv_context *context, int64_t step, pdvi_mailbox **out_mailbox);
 pdv_error *pdvi_scope_mailbox(const pdv_scope *scope, pdvi_mailbox **out_mailbox);
+
+/* Whose messages the scope's are: an op that a device runs in place of another has that one's. */
+const pdv_scope *pdvi_scope_for_messages(const pdv_scope *scope);
 
 #endif

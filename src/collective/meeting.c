@@ -248,5 +248,5 @@ pdv_error *pdvi_meeting_open(pdv_call *call, bool crowded) {
   if (!job->fleet) return NULL;
   /* It takes its turn in the fleet, also for the ops of wrapping devices that it runs for. */
   for (const pdv_call *at = call; at; at = at->job->scope->within) at->job->met = true;
-  return job->fleet->linker->open(assembly, job->op);
+  return job->fleet->linker->open(assembly, job);
 }

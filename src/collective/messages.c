@@ -11,8 +11,7 @@
 #include "runtime/transfer.h"
 
 typedef struct route {
-  pdvi_mailbox *mailbox; /* a reference */
-  pdvi_address address;
+  pdvi_address address;  /* with a reference to its mailbox */
   pdvi_assembly *abroad; /* the meeting, if the peer is in another process */
   /* The sender's, if the mailbox ends with this run and so nothing can come once it has left. */
   const struct pdvi_departure *departure;
@@ -25,19 +24,19 @@ static int64_t number_in(const pdv_attr *attrs, int count, const char *name) {
 
 static pdv_error *find_mailbox(pdvi_assembly *assembly, const pdv_scope *scope, int64_t step,
                                route *way) {
-  while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
-  way->address.id = (uint64_t)step;
+  scope = pdvi_scope_for_messages(scope);
+  way->address.step = step;
   way->address.space = step                            ? PDVI_OF_STEP
                        : assembly && scope->is_replica ? PDVI_OF_RUN
                                                        : PDVI_OF_SCOPE;
-  if (step) return pdvi_step_mailbox(scope->context, step, &way->mailbox);
-  if (!assembly || !scope->is_replica) return pdvi_scope_mailbox(scope, &way->mailbox);
+  if (step) return pdvi_step_mailbox(scope->context, step, &way->address.mailbox);
+  if (!assembly || !scope->is_replica) return pdvi_scope_mailbox(scope, &way->address.mailbox);
   pdvi_assembly_lock(assembly);
   if (!assembly->mailbox) assembly->mailbox = pdvi_mailbox_create();
-  way->mailbox = pdvi_mailbox_retain(assembly->mailbox);
+  way->address.mailbox = pdvi_mailbox_retain(assembly->mailbox);
   pdvi_assembly_unlock(assembly);
   way->departure = &assembly->departures[way->address.key.from];
-  return way->mailbox ? NULL : pdvi_out_of_memory();
+  return way->address.mailbox ? NULL : pdvi_out_of_memory();
 }
 
 /* `call` is the op's own, or the one that its scope runs in. */
@@ -58,20 +57,21 @@ static pdv_error *find_route(const pdv_call *call, const pdv_scope *scope, const
     memcpy(out_route->address.key.name, key->text, strlen(key->text) + 1);
 
   pdv_error *error = find_mailbox(assembly, scope, number_in(attrs, attr_count, "step"), out_route);
-  if (error || !assembly || !assembly->fleet) return error;
-  if (!pdvi_fleet_is_here(assembly->fleet, (int)peer)) out_route->abroad = assembly;
-  if (out_route->address.space != PDVI_OF_STEP)
-    out_route->address.id = pdvi_mailbox_first_use(out_route->mailbox, assembly->number);
-  return NULL;
+  if (assembly && assembly->fleet && !pdvi_fleet_is_here(assembly->fleet, (int)peer))
+    out_route->abroad = assembly;
+  return error;
 }
 
 /* One of `tensor` and `failure` is NULL. */
 static pdv_error *send_along(const route *way, pdv_tensor *tensor, pdv_error *failure,
                              pdv_executor *executor) {
+  pdv_error *aborted = pdvi_mailbox_check(way->address.mailbox);
+  if (aborted) return pdv_error_retain(aborted);
   if (way->abroad)
     return way->abroad->fleet->linker->send(way->abroad, &way->address, tensor, failure, executor);
   /* Tensors are immutable, so the message is the tensor itself. */
-  return pdvi_mailbox_send(way->mailbox, &way->address.key, tensor, failure, executor->records);
+  return pdvi_mailbox_send(way->address.mailbox, &way->address.key, tensor, failure,
+                           executor->records);
 }
 
 static pdv_error *route_of_call(const pdv_call *call, bool is_send, route *out_route) {
@@ -85,7 +85,7 @@ static pdv_error *run_send(pdv_call *call) {
   if (error) return error;
   error = send_along(&way, call->tensors[0], NULL, call->executor);
   if (!error) pdvi_job_note_met(call->job);
-  pdvi_mailbox_release(way.mailbox);
+  pdvi_mailbox_release(way.address.mailbox);
   return error;
 }
 
@@ -100,8 +100,8 @@ static pdv_error *await_sender(const route *way, const pdvi_letter *letter, pdvi
   const struct pdvi_departure *sender = abroad ? &abroad->departures[from] : way->departure;
   bool has_left = sender && atomic_load(&sender->has_left) && (way->departure || sender->error);
   for (bool has_more = abroad; has_more && !atomic_load(&letter->is_filled);) {
-    pdv_error *error = abroad->fleet->linker->fetch(abroad, &way->address, way->mailbox,
-                                                    patience->member->executor, &has_more);
+    pdv_error *error =
+        abroad->fleet->linker->fetch(abroad, &way->address, patience->member->executor, &has_more);
     if (error) return error;
   }
   if (atomic_load(&letter->is_filled)) return NULL;
@@ -127,7 +127,7 @@ static pdv_error *await_letter(pdv_call *call, const route *way, pdvi_letter *le
   while (!error && !atomic_load(&letter->is_filled))
     error = await_sender(way, letter, &patience, &waiter);
   if (began) pdvi_member_trace_wait(&member, assembly ? way->address.key.from : -1, began);
-  if (error && pdvi_mailbox_withdraw(way->mailbox, letter)) return error;
+  if (error && pdvi_mailbox_withdraw(way->address.mailbox, letter)) return error;
   pdv_error_release(error);
   return letter->error;
 }
@@ -150,11 +150,11 @@ static pdv_error *run_recv(pdv_call *call) {
   if (error) return error;
   pdvi_job_note_met(call->job);
   pdvi_letter letter;
-  pdvi_mailbox_receive(way.mailbox, &way.address.key, &letter);
+  pdvi_mailbox_receive(way.address.mailbox, &way.address.key, &letter);
   error = await_letter(call, &way, &letter);
   if (!error) error = take_delivery(call, &way.address.key, letter.tensor);
   pdv_tensor_release(letter.tensor);
-  pdvi_mailbox_release(way.mailbox);
+  pdvi_mailbox_release(way.address.mailbox);
   return error;
 }
 
@@ -172,9 +172,9 @@ void pdvi_messages_skip(pdv_scope *scope, bool is_send, const pdv_attr *attrs, i
     if (is_send)
       lost = send_along(&way, NULL, blamed, scope->runner);
     else
-      pdvi_mailbox_skip(way.mailbox, &way.address.key, scope->runner->records);
+      pdvi_mailbox_skip(way.address.mailbox, &way.address.key, scope->runner->records);
     pdv_error_release(blamed);
-    pdvi_mailbox_release(way.mailbox);
+    pdvi_mailbox_release(way.address.mailbox);
   }
   pdv_error_release(lost);
 }

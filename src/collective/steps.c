@@ -1,10 +1,11 @@
 /* Mailboxes outside a run: one a step id in a context, and one for a family of scopes. */
 #include <inttypes.h>
+#include <limits.h>
 
 #include <pardev/collective.h>
 
 #include "base/error.h"
-#include "collective/mailbox.h"
+#include "collective/link.h"
 #include "runtime/context.h"
 #include "runtime/frame.h"
 #include "runtime/scope.h"
@@ -81,7 +82,9 @@ typedef struct own_messages {
 } own_messages;
 
 static void destroy_own(pdvi_extension *base) {
-  pdvi_mailbox_release(((own_messages *)base)->mailbox);
+  pdvi_mailbox *mailbox = ((own_messages *)base)->mailbox;
+  if (mailbox) pdvi_mailbox_abort(mailbox, pdv_error_new(PDV_ABORTED, "the scope has ended"));
+  pdvi_mailbox_release(mailbox);
   pdvi_free(base);
 }
 
@@ -99,6 +102,11 @@ pdv_error *pdvi_scope_mailbox(const pdv_scope *scope, pdvi_mailbox **out_mailbox
   *out_mailbox = own ? pdvi_mailbox_retain(own->mailbox) : NULL;
   pthread_mutex_unlock(&root->context->lock);
   return *out_mailbox ? NULL : pdvi_out_of_memory();
+}
+
+const pdv_scope *pdvi_scope_for_messages(const pdv_scope *scope) {
+  while (!scope->is_replica && scope->within) scope = scope->within->job->scope;
+  return scope;
 }
 
 void pdv_scope_set_step(pdv_scope *scope, int64_t step) {
@@ -121,6 +129,18 @@ pdv_error *pdv_step_abort(pdv_context *context, int64_t step, pdv_error *error) 
   return NULL;
 }
 
+/* A new reference to the last device with a fleet before `*index`, which moves to it; or NULL.
+ * Going backwards, a removal meanwhile may repeat one but skips none. */
+static pdv_device *previous_with_fleet(pdv_context *context, int *index) {
+  pdv_device *found = NULL;
+  pthread_mutex_lock(&context->lock);
+  if (*index > context->device_count) *index = context->device_count;
+  while (!found && *index > 0)
+    if (context->devices[--*index]->fleet) found = pdv_device_retain(context->devices[*index]);
+  pthread_mutex_unlock(&context->lock);
+  return found;
+}
+
 void pdv_step_end(pdv_context *context, int64_t step) {
   if (!context) return;
   pthread_mutex_lock(&context->lock);
@@ -129,4 +149,9 @@ void pdv_step_end(pdv_context *context, int64_t step) {
   if (entry) *link = entry->next;
   pthread_mutex_unlock(&context->lock);
   if (entry) end(entry);
+  int index = INT_MAX;
+  for (pdv_device *device; (device = previous_with_fleet(context, &index));) {
+    device->fleet->linker->end_step(device->fleet, step);
+    pdv_device_release(device);
+  }
 }

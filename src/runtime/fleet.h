@@ -12,7 +12,8 @@ struct pdvi_fleet {
   void (*release)(pdvi_fleet *self);
   /* The processes number their collective jobs alike. This one failed before it had a number, and
    * takes one now, so that it fails in the others too. */
-  void (*skip)(pdvi_fleet *self, const struct pdvi_op *op, pdv_error *error);
+  void (*skip)(pdvi_fleet *self, const pdv_scope *scope, const struct pdvi_op *op,
+               pdv_error *error);
   /* This process can no longer number them as the others do. Nothing may meet from now on. */
   void (*lose_count)(pdvi_fleet *self, pdv_error *cause);
   const struct pdvi_linker *linker;

@@ -36,10 +36,10 @@ void pdvi_skip_turn(pdv_scope *scope, const pdvi_request *request, pdv_error *er
   /* Processes have different numbers of replicas, so what those try is not counted. */
   if (!fleet || !pdvi_thread_may_use_teams()) return;
   pdvi_await_turn(scope, scope->device);
-  fleet->skip(fleet, request->op, error);
+  fleet->skip(fleet, scope, request->op, error);
 }
 
 void pdvi_job_skip_turn(const pdvi_job *job, pdv_error *error) {
   pdvi_fleet *fleet = fleet_for(job->scope, job->op, pdvi_job_call(job)->device);
-  if (fleet) fleet->skip(fleet, job->op, error);
+  if (fleet) fleet->skip(fleet, job->scope, job->op, error);
 }

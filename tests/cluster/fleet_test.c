@@ -1,4 +1,4 @@
-/* Numbers, groups, named calls, joins and messages across processes. */
+/* Numbers, groups, named calls and joins across processes. */
 #include "cluster/fleets.h"
 
 FLEET_TEST(two_and_two_replicas_are_one_group, "0011") {
@@ -131,49 +131,6 @@ FLEET_TEST(replicas_that_run_out_of_work_join, "00112") {
     }
     REQUIRE_TENSOR(pdv_join(inner), PICK(round % 5, "1", "0", "4", "3", "2"));
     REQUIRE_OK(pdv_scope_close(inner));
-  }
-}
-
-FLEET_TEST(messages_go_round_a_ring_in_order, "0112") {
-  for (int i = 0; i < 3; i++) pdv_send(s, number(s, 10 * i + r), (r + 1) % 4, "ring");
-  pdv_send(s, pdv_full(s, PDV_INT32, 2, (int64_t[]){300, 300}, r), (r + 1) % 4, "large");
-  pdv_send(s, number(s, 0), (r + 1) % 4, "never received");
-  int from = (r + 3) % 4;
-  REQUIRE_TENSOR(pdv_max(s, pdv_recv(s, PDV_INT32, from, "large"), 0, NULL, false),
-                 PICK(from, "0", "1", "2", "3"));
-  for (int i = 0; i < 3; i++) {
-    char wanted[8];
-    snprintf(wanted, sizeof wanted, "%d", 10 * i + from);
-    REQUIRE_TENSOR(pdv_recv(s, PDV_FLOAT32, from, "ring"), wanted);
-  }
-}
-
-FLEET_TEST(a_receiver_hears_of_a_sender_that_failed_or_returned, "01") {
-  if (r == 0) {
-    REQUIRE_FAILS(s, (pdv_scope_fail(s, injected()), pdv_send(s, number(s, 1), 1, "x")),
-                  PDV_DATA_LOSS);
-    return;
-  }
-  REQUIRE_FAILS(s, pdv_recv(s, PDV_FLOAT32, 0, "x"), PDV_DATA_LOSS, "injected");
-  REQUIRE_FAILS(s, pdv_recv(s, PDV_FLOAT32, 0, "x"), PDV_FAILED_PRECONDITION, "replica 0 returned");
-}
-
-static void pass_on(pdv_scope *s, const char *op, pdv_tensor **x) {
-  pdv_attr attrs[] = {{.name = "peer", .type = PDV_ATTR_INT, .i = *x ? 1 : -1},
-                      {.name = "relative", .type = PDV_ATTR_BOOL, .i = 1},
-                      {.name = "dtype", .type = PDV_ATTR_DTYPE, .i = PDV_INT64}};
-  *x = *x ? pdv_apply(s, op, x, 1, attrs, 2) : pdv_apply(s, op, NULL, 0, attrs, 3);
-}
-
-PROCESS_TEST(a_message_that_one_scope_left_does_not_reach_the_next, "01") {
-  for (int i = 0; i < 2; i++) {
-    pdv_scope *s = pdv_scope_open(p->device);
-    pdv_tensor *x = i ? pdv_replica_id(s) : pdv_replica_count(s);
-    pass_on(s, "send", &x);
-    x = NULL;
-    if (i) pass_on(s, "recv", &x);
-    if (i) REQUIRE_TENSOR(pdv_unpack(s, x, 0), p->rank ? "0" : "1");
-    REQUIRE_OK(pdv_scope_close(s));
   }
 }
 

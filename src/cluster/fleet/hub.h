@@ -8,7 +8,7 @@
 #include "cluster/post.h"
 #include "collective/link.h"
 
-enum { PDVI_HUB_BUCKETS = 256, PDVI_MOST_FLOWS = 14000 };
+enum { PDVI_HUB_BUCKETS = 256, PDVI_MOST_FLOWS = 14000, PDVI_REMEMBERED_STEPS = 1024 };
 
 typedef enum pdvi_news {
   /* Of a call. */
@@ -68,6 +68,12 @@ typedef struct pdvi_squad {
   uint64_t last_serial;
   int early_ops; /* kept messages for meetings that are not runs */
   pdvi_notes letters;
+  struct pdvi_alias *aliases; /* of the mailboxes of scopes */
+  uint64_t steps_ended;
+  struct pdvi_ended_step {
+    int64_t step;
+    uint64_t until; /* letters of this meeting and earlier ones were sent before its end */
+  } ended_steps[PDVI_REMEMBERED_STEPS]; /* the latest, as a ring */
   bool has_losses;
   int peer_count;
   struct pdvi_squad_peer {
@@ -166,21 +172,32 @@ extern const pdvi_linker pdvi_fleet_linker;
 
 void pdvi_sitting_deliver(pdvi_squad *squad, int from, const pdvi_heading *heading,
                           pdvi_reader *body);
-void pdvi_sitting_skip(pdvi_fleet *fleet, const pdvi_op *op, pdv_error *error);
+void pdvi_sitting_skip(pdvi_fleet *fleet, const pdv_scope *scope, const pdvi_op *op,
+                       pdv_error *error);
 void pdvi_sitting_lose_process(pdvi_sitting *sitting, int process, pdv_error *error);
 
-/* letters.c */
+/* Whether that meeting has been and gone here. */
+bool pdvi_meeting_is_over(const pdvi_squad *squad, uint64_t meeting);
+
+/* The last of those that are over with all before them. */
+uint64_t pdvi_meetings_over_until(const pdvi_squad *squad);
+
+/* letters.c. The first three are the linker's, and take the lock. */
 
 pdv_error *pdvi_letter_send(pdvi_assembly *assembly, const pdvi_address *address,
                             const pdv_tensor *tensor, pdv_error *failure, pdv_executor *executor);
 pdv_error *pdvi_letter_fetch(pdvi_assembly *assembly, const pdvi_address *address,
-                             pdvi_mailbox *mailbox, pdv_executor *executor, bool *out_has_come);
+                             pdv_executor *executor, bool *out_has_come);
+void pdvi_letters_end_step(pdvi_fleet *fleet, int64_t step);
+
 void pdvi_letter_keep(pdvi_squad *squad, int from, const pdvi_heading *heading, pdvi_reader *body);
 
-/* Drops those that were sent in that run and never received. */
-void pdvi_letters_drop(pdvi_squad *squad, uint64_t meeting);
+/* What all processes call a scope's mailbox: the first meeting that it was given here. Without
+ * memory it breaks the cluster. */
+uint64_t pdvi_mailbox_alias(pdvi_squad *squad, pdvi_mailbox *mailbox, uint64_t meeting);
 
-/* Whether that meeting has been and gone here. */
-bool pdvi_meeting_is_over(const pdvi_squad *squad, uint64_t meeting);
+/* Drops the letters of scopes that have ended; and of runs, if one may have. */
+void pdvi_letters_sweep(pdvi_squad *squad, bool after_a_run);
+void pdvi_letters_destroy(pdvi_squad *squad);
 
 #endif

@@ -23,6 +23,15 @@ bool pdvi_meeting_is_over(const pdvi_squad *squad, uint64_t meeting) {
   return !pdvi_meeting_is_after(meeting, squad->last_meeting) && !find_sitting(squad, meeting);
 }
 
+uint64_t pdvi_meetings_over_until(const pdvi_squad *squad) {
+  uint64_t until = squad->last_meeting;
+  for (int i = 0; i < PDVI_HUB_BUCKETS; i++)
+    for (const pdvi_sitting *at = squad->hub->buckets[i].sittings; at; at = at->next)
+      if (at->squad == squad && !pdvi_meeting_is_after(at->assembly->number, until))
+        until = at->assembly->number - 1;
+  return until;
+}
+
 /* `to` may be this process, which stands for all the others. */
 static void send_departure(const pdvi_squad *squad, uint64_t meeting, int replica,
                            const pdv_error *error, int to) {
@@ -132,6 +141,21 @@ static uint64_t next_meeting(pdvi_squad *squad, const pdvi_op *op) {
   return squad->last_meeting;
 }
 
+/* Takes the lock, and keeps it. A send or recv gives its scope's mailbox an alias even if it fails,
+ * as it may have worked in the other processes. */
+static uint64_t take_turn(pdvi_squad *squad, const pdv_scope *scope, const pdvi_op *op) {
+  pdvi_mailbox *mailbox = NULL;
+  pdv_error *error = pdvi_op_passes_messages(op)
+                         ? pdvi_scope_mailbox(pdvi_scope_for_messages(scope), &mailbox)
+                         : NULL;
+  pdvi_post_lock(squad->hub->cluster);
+  uint64_t meeting = next_meeting(squad, op);
+  if (error) pdvi_post_break(squad->hub->cluster, error);
+  if (mailbox) pdvi_mailbox_alias(squad, mailbox, meeting);
+  pdvi_mailbox_release(mailbox); /* the scope still has it */
+  return meeting;
+}
+
 static void turn_down(pdvi_squad *squad, uint64_t meeting, pdv_error *error) {
   pdv_error *blamed = pdvi_blame(error, squad->fleet.here[0]);
   send_departure(squad, meeting, ALL_REPLICAS, blamed, squad->fleet.process);
@@ -139,10 +163,11 @@ static void turn_down(pdvi_squad *squad, uint64_t meeting, pdv_error *error) {
   replay_meeting(squad, meeting);
 }
 
-void pdvi_sitting_skip(pdvi_fleet *fleet, const pdvi_op *op, pdv_error *error) {
+void pdvi_sitting_skip(pdvi_fleet *fleet, const pdv_scope *scope, const pdvi_op *op,
+                       pdv_error *error) {
   pdvi_squad *squad = pdvi_squad_of(fleet);
-  pdvi_post_lock(squad->hub->cluster);
-  turn_down(squad, next_meeting(squad, op), error);
+  turn_down(squad, take_turn(squad, scope, op), error);
+  pdvi_letters_sweep(squad, pdvi_op_has_callback(op));
   pdvi_post_unlock(squad->hub->cluster);
 }
 
@@ -233,11 +258,10 @@ static bool seat(pdvi_squad *squad, pdvi_assembly *assembly, const pdvi_op *op) 
   return true;
 }
 
-static pdv_error *open_meeting(pdvi_assembly *assembly, const pdvi_op *op) {
+static pdv_error *open_meeting(pdvi_assembly *assembly, const pdvi_job *job) {
   pdvi_squad *squad = pdvi_squad_of(assembly->fleet);
-  pdvi_post_lock(squad->hub->cluster);
-  assembly->number = next_meeting(squad, op);
-  pdv_error *error = seat(squad, assembly, op) ? NULL : pdvi_out_of_memory();
+  assembly->number = take_turn(squad, job->scope, job->op);
+  pdv_error *error = seat(squad, assembly, job->op) ? NULL : pdvi_out_of_memory();
   if (error) turn_down(squad, assembly->number, error);
   pdvi_post_unlock(squad->hub->cluster);
   return error;
@@ -254,7 +278,7 @@ static void close_meeting(pdvi_assembly *assembly) {
   if (pdvi_named_next(assembly, NULL))
     send_departure(squad, assembly->number, ALL_REPLICAS, NULL, squad->fleet.process);
   replay_meeting(squad, assembly->number);
-  if (squad->letters.first && sitting->has_callbacks) pdvi_letters_drop(squad, assembly->number);
+  pdvi_letters_sweep(squad, sitting->has_callbacks);
   pdvi_named_destroy(assembly->named);
   assembly->named = NULL;
   for (pdvi_bond *bond = sitting->bonds, *next; bond; bond = next) {
@@ -283,6 +307,7 @@ const pdvi_linker pdvi_fleet_linker = {.lock = lock,
                                        .watch = pdvi_ballot_watch,
                                        .send = pdvi_letter_send,
                                        .fetch = pdvi_letter_fetch,
+                                       .end_step = pdvi_letters_end_step,
                                        .link = link_circle,
                                        .announce_departure = announce_departure,
                                        .review = pdvi_ballot_review};

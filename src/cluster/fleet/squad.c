@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "cluster/fleet.h"
 #include "cluster/fleet/hub.h"
+#include "runtime/context.h"
 
 void pdvi_squad_lose(pdvi_squad *squad, int process, pdv_error *error) {
   struct pdvi_squad_peer *peer = squad->peers;
@@ -51,7 +52,7 @@ static void release(pdvi_fleet *fleet) {
     pdvi_notes_free(pdvi_notes_take(&hub->buckets[i].early, is_of_fleet, &squad->id, true));
   pdvi_post_unlock(cluster);
   pdvi_writer_close(&farewell);
-  pdvi_notes_free(squad->letters.first);
+  pdvi_letters_destroy(squad);
   for (int i = 0; i < squad->peer_count; i++) pdv_error_release(squad->peers[i].loss);
   pdvi_free(squad);
   pdvi_cluster_release(cluster);
@@ -130,7 +131,9 @@ pdv_error *pdvi_fleet_enrol(pdv_cluster *cluster, const pdvi_fleet_def *def, pdv
     return pdvi_out_of_memory();
   }
   pdvi_cluster_retain(cluster);
+  pthread_mutex_lock(&device->context->lock); /* pdv_step_end looks at every device's */
   device->fleet = &squad->fleet;
+  pthread_mutex_unlock(&device->context->lock);
   return NULL;
 }
 
