@@ -17,6 +17,13 @@ static int64_t get_up_to(pdvi_reader *message, int64_t most) {
 static int64_t get_time(pdvi_reader *message) { return get_up_to(message, INT64_MAX / 8); }
 static int64_t get_count(pdvi_reader *message) { return get_up_to(message, INT64_C(1) << 48); }
 
+/* The summary adds up any number of these, so all of them draw on one `allowance`. */
+static int64_t get_total(pdvi_reader *message, int64_t *allowance) {
+  int64_t total = get_up_to(message, *allowance);
+  *allowance -= total;
+  return total;
+}
+
 static void put_topic(pdvi_writer *message, const pdvi_topic *topic) {
   pdvi_put_i32(message, (int32_t)topic->kind);
   pdvi_put_i32(message, topic->awaited);
@@ -64,13 +71,13 @@ static void put_lane(pdvi_writer *message, const pdvi_lane *lane) {
   pdvi_put_u8(message, 0);
 }
 
-static bool get_totals(pdvi_reader *message, pdvi_lane *lane) {
+static bool get_totals(pdvi_reader *message, pdvi_lane *lane, int64_t *allowance) {
   while (pdvi_get_u8(message)) {
     pdvi_topic *topic = get_topic(message, lane);
     if (!topic) return false;
     if (pdvi_get_u8(message)) lane->device = topic->device;
-    topic->count = get_count(message);
-    topic->total_time = get_time(message);
+    topic->count = get_total(message, allowance);
+    topic->total_time = get_total(message, allowance);
     topic->longest_time = get_time(message);
     topic->greatest_value = pdvi_get_i64(message);
     pdvi_reader_expect(message, topic->count > 0);
@@ -79,11 +86,11 @@ static bool get_totals(pdvi_reader *message, pdvi_lane *lane) {
 }
 
 /* `shift` is added to its times. False after a failure of the reader, or without memory. */
-static bool get_lane(pdvi_reader *message, pdvi_lane *lane, int64_t shift) {
+static bool get_lane(pdvi_reader *message, pdvi_lane *lane, int64_t shift, int64_t *allowance) {
   lane->replica = pdvi_get_between(message, -1, PDV_MAX_REPLICAS - 1);
   lane->dropped_events = get_count(message);
   lane->dropped_from = get_time(message) + shift;
-  if (!get_totals(message, lane)) return false;
+  if (!get_totals(message, lane, allowance)) return false;
   while (pdvi_get_u8(message)) {
     pdvi_trace_event event = {.topic = get_topic(message, lane)};
     event.began = get_time(message) + shift;
@@ -123,14 +130,15 @@ static int64_t get_start(pdvi_reader *message, const pdvi_clock_rounds *own) {
   return started - pdvi_clock_lead(own, &theirs);
 }
 
-static pdv_error *get_lanes(pdvi_reader *message, pdv_trace *whole, int process, int64_t shift) {
+static pdv_error *get_lanes(pdvi_reader *message, pdv_trace *whole, int process, int64_t shift,
+                            int64_t *allowance) {
   int64_t end = get_time(message) + shift;
   if (end > whole->duration) whole->duration = end;
   whole->dropped_events += get_count(message);
   while (pdvi_get_u8(message)) {
     pdvi_lane *lane = pdvi_lane_create(whole);
     if (lane) lane->process = process;
-    if (!lane || !get_lane(message, lane, shift))
+    if (!lane || !get_lane(message, lane, shift, allowance))
       return message->failed ? pdvi_cluster_malformed(process) : pdvi_out_of_memory();
     whole->event_count += lane->event_count;
   }
@@ -148,9 +156,10 @@ static pdv_error *merge(pdvi_reader *messages, int count, const pdv_trace *own,
     if (started < whole->started) whole->started = started;
   }
   pdv_error *error = NULL;
+  int64_t allowance = INT64_MAX;
   for (int process = 0; !error && process < count; process++) {
     int64_t shift = get_start(&messages[process], rounds) - whole->started;
-    error = get_lanes(&messages[process], whole, process, shift);
+    error = get_lanes(&messages[process], whole, process, shift, &allowance);
   }
   whole->memory_limit = own->memory_limit; /* each part's, which the summary gives */
   return error;

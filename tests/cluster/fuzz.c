@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "cluster/fuzz_fleet.h"
+#include "cluster/fuzz_funnel.h"
 #include "cluster/state.h"
 #include "remote/fuzz.h"
 
@@ -56,15 +57,18 @@ static void *start_fields(pdv_cluster *cluster) {
 }
 
 /* What listens while the input is played; its size picks one. `start` may gather, and finds that
- * the others say the same. `stop` is optional, and comes once the cluster is broken. To add an
- * audience, also name the files that read its messages in fuzz.ninja. */
+ * the others say the same. `stop` is optional, and comes once the cluster is broken. `gather` takes
+ * the place of a plain one, and gets the record's data. To add an audience, also name the files
+ * that read its messages in fuzz.ninja. */
 static const struct audience {
   void *(*start)(pdv_cluster *cluster);
   void (*stop)(void *started);
+  void (*gather)(pdv_cluster *cluster, pdvi_reader data);
 } audiences[] = {
-    {start_fields, NULL},
-    {start_worker, stop_worker},
-    {start_fleet, stop_fleet},
+    {start_fields, NULL, NULL},
+    {start_worker, stop_worker, NULL},
+    {start_fleet, stop_fleet, NULL},
+    {start_funnel, stop_funnel, gather_by_funnel},
 };
 
 /* The channel. Its peers echo what they hear on the cluster's own topic, and transfers bring zeros.
@@ -243,7 +247,8 @@ static void play_back(record it) {
   }
 }
 
-static void gather(pdv_cluster *cluster) {
+static void gather(pdv_cluster *cluster, pdvi_reader data) {
+  (void)data;
   pdvi_writer message;
   pdvi_writer_open(&message);
   pdvi_reader *messages = NULL;
@@ -253,7 +258,7 @@ static void gather(pdv_cluster *cluster) {
   pdvi_free(messages);
 }
 
-static void play(pdv_cluster *cluster, record it) {
+static void play(pdv_cluster *cluster, const struct audience *audience, record it) {
   pdvi_post_lock(cluster);
   if (it.kind == MESSAGE) add_message(it);
   if (it.kind == FRAME) add_frame(it);
@@ -264,7 +269,8 @@ static void play(pdv_cluster *cluster, record it) {
   /* Behind a body that never comes, it would wait for its deadline. */
   bool may_gather = !cluster->backlog;
   pdvi_post_unlock(cluster);
-  if (it.kind == GATHER && may_gather) gather(cluster);
+  if (it.kind == GATHER && may_gather)
+    (audience->gather ? audience->gather : gather)(cluster, it.data);
   while (pdvi_post_poll(cluster)) continue;
 }
 
@@ -283,7 +289,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
   const struct audience *audience = &audiences[size % PDVI_COUNT_OF(audiences)];
   void *started = audience->start(cluster);
-  while (input.left) play(cluster, read_record(&input));
+  while (input.left) play(cluster, audience, read_record(&input));
   pdvi_post_lock(cluster);
   pdvi_post_break(cluster, pdv_error_new(PDV_CANCELLED, "the input has ended"));
   pdvi_post_unlock(cluster);
