@@ -12,6 +12,7 @@
 #include "runtime/host_data.h"
 #include "runtime/recorder.h"
 #include "runtime/tracing.h"
+#include "runtime/turns.h"
 #include "trace/program.h"
 
 /* What an edge carries when it only orders. It is static, so releasing it does nothing. */
@@ -114,11 +115,18 @@ static pdv_error *place_error(const pdvi_plan *plan, const pdvi_step *step, pdv_
   return placed == pdvi_out_of_memory() ? error : pdvi_error_first(placed, error);
 }
 
+/* A replica numbers its collectives, and so does a process of a fleet. */
 static void skip_steps(pdv_scope *scope, pdvi_step *const *steps, int count) {
-  if (!scope->within || !scope->within->in_team) return;
+  bool is_replica = scope->within && scope->within->in_team;
+  if (!is_replica && pdvi_scope_is_symbolic(scope)) return;
   for (int i = 0; i < count; i++) {
     const pdvi_op *op = steps[i]->op;
     if (!op || !(op->def.flags & PDV_OP_COLLECTIVE)) continue;
+    if (!is_replica) {
+      pdv_device *device = steps[i]->device ? steps[i]->device : scope->device;
+      pdvi_skip_turn_on(scope, device, op, scope->error);
+      continue;
+    }
     pdvi_request request = request_of(steps[i], NULL);
     pdv_error_release((op->perform ? op->perform : pdvi_execute_job)(scope, &request));
     if (op->perform && scope->root->error) return; /* the replica has lost its place */
@@ -174,11 +182,11 @@ pdv_error *pdvi_run_partition(pdv_scope *scope, pdvi_run *run, const pdvi_partit
     if (error && run->lists_live_tensors)
       error = pdvi_list_live_tensors(error, run->plan, run->slots, partition->steps, done);
   }
+  go_to(&at, at.home);
   if (error) {
     pdv_scope_fail(scope, pdv_error_retain(error));
     skip_steps(scope, partition->steps + done, partition->step_count - done);
   }
-  go_to(&at, at.home);
   if (began) trace_plan(scope, run->plan, began);
   pdv_device_release(at.home);
   pdvi_bytes_free(at.tensors);

@@ -57,6 +57,10 @@ static pdv_error *run_binding(whole_run *whole) {
   for (int i = 0; !error && i < feed_count; i++)
     error =
         pdvi_step_take_feed(scope, subgraph->ports[places[i]], whole->inputs[i], &feeds[places[i]]);
+  if (error && !scope->within) {
+    pdv_scope_fail(scope, pdv_error_retain(error));
+    pdvi_skip_plan(scope, subgraph->plans[whole->use]);
+  }
   if (!error) error = run_plan(whole, feeds, feeds + feed_count);
   for (int i = 0; !error && i < whole->output_count; i++)
     whole->outputs[i] = pdv_tensor_retain(feeds[feed_count + places[feed_count + i]]);

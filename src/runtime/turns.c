@@ -31,12 +31,16 @@ static pdvi_fleet *fleet_for(const pdv_scope *scope, const pdvi_op *op, pdv_devi
   return !scope->within && op && op->def.flags & PDV_OP_COLLECTIVE ? pdvi_fleet_of(device) : NULL;
 }
 
-void pdvi_skip_turn(pdv_scope *scope, const pdvi_request *request, pdv_error *error) {
-  pdvi_fleet *fleet = scope && scope->context ? fleet_for(scope, request->op, scope->device) : NULL;
+void pdvi_skip_turn_on(pdv_scope *scope, pdv_device *device, const pdvi_op *op, pdv_error *error) {
+  pdvi_fleet *fleet = fleet_for(scope, op, device);
   /* Processes have different numbers of replicas, so what those try is not counted. */
   if (!fleet || !pdvi_thread_may_use_teams()) return;
-  pdvi_await_turn(scope, scope->device);
-  fleet->skip(fleet, scope, request->op, error);
+  pdvi_await_turn(scope, device);
+  fleet->skip(fleet, scope, op, error);
+}
+
+void pdvi_skip_turn(pdv_scope *scope, const pdvi_request *request, pdv_error *error) {
+  if (scope && scope->context) pdvi_skip_turn_on(scope, scope->device, request->op, error);
 }
 
 void pdvi_job_skip_turn(const pdvi_job *job, pdv_error *error) {

@@ -185,6 +185,29 @@ PROCESS_TEST(an_op_that_fails_in_one_process_takes_its_turn, "001") {
   REQUIRE_OK(pdv_executor_close(executor));
 }
 
+/* In process 1, a node before the sum fails, and then a feed is refused. */
+PROCESS_TEST(so_do_the_collectives_that_a_sessions_run_did_not_reach, "001") {
+  const pdv_attr dtype = {.name = "dtype", .type = PDV_ATTR_DTYPE, .i = PDV_INT64};
+  const pdv_node nodes[] = {
+      {sizeof *nodes, "x", "placeholder", .attrs = &dtype, .attr_count = 1},
+      {sizeof *nodes, "one", "div", (const char *[]){"x", "x"}, .input_count = 2},
+      {sizeof *nodes, "sum", "allreduce", (const char *[]){"one"}, .input_count = 1}};
+  pdv_signature signature = {sizeof signature, (const char *[]){"x"}, 1, (const char *[]){"sum"},
+                             .fetch_count = 1};
+  pdv_session session = 0;
+  REQUIRE_OK(pdv_session_create(p->context, NULL, &session));
+  REQUIRE_OK(pdv_session_extend(p->context, session, 0, nodes, COUNT_OF(nodes)));
+  for (int is_refused = 0; is_refused < 2; is_refused++) {
+    pdv_scope *s = pdv_scope_open(p->device);
+    pdv_scope_set_deadline(s, 5);
+    pdv_tensor *x = pdv_scalar(s, p->rank && is_refused ? PDV_INT32 : PDV_INT64, !p->rank);
+    REQUIRE_ERROR(pdv_session_run(s, session, &signature, &x, &(pdv_tensor *){NULL}, NULL),
+                  PDV_INVALID_ARGUMENT, is_refused ? "must be a" : "zero");
+    REQUIRE_OK(pdv_scope_close(s));
+    require_sum_of_ids(p, NULL);
+  }
+}
+
 static pdv_tensor *tens(pdv_scope *s, int count) {
   return pdv_full(s, PDV_INT32, 0, NULL, 10 * count);
 }
