@@ -1,7 +1,7 @@
 /* The product of float32 matrices, for instruction sets with a fused multiply-add.
  *
  * A BLAS picks its kernel by the processor's model, so its bits differ between machines, and on a
- * model that it does not know it may use no vectors at all. Here an element is always the sum, in
+ * model that it does not know it may use no vectors at all. Here a tile's element is the sum, in
  * order, of chains of PDVI_PANEL_DEPTH fused multiply-adds, whatever the vector's width.
  *
  * The includer also defines real_fma, and TILE_VECTORS to suit its number of registers. */
@@ -10,7 +10,7 @@
 
 #include <xmmintrin.h>
 
-#include "cpu/real_loops.h"
+#include "cpu/float32_vector_product.h"
 
 /* A tile of the result stays in registers, a panel of b in the first-level cache, and a band of a's
  * rows in the second. */
@@ -28,8 +28,6 @@ typedef struct block {
   int64_t out_stride;
   bool adds;
 } block;
-
-static inline int64_t at_most(int64_t most, int64_t x) { return x < most ? x : most; }
 
 /* Rows past the band's end repeat its last, and are not stored. */
 static inline __attribute__((always_inline)) void multiply_tile(const block *b, int64_t top,
@@ -104,8 +102,8 @@ static void pack_transposed(float *panel, const float *b, int64_t stride, int64_
       panel[i * TILE_COLUMNS + j] = b[j * stride + i];
 }
 
-static void multiply(const pdvi_product *p, float *out, const float *a, const float *b,
-                     float *panel) {
+static void multiply_by_tiles(const pdvi_product *p, float *out, const float *a, const float *b,
+                              float *panel) {
   block part = {.a_row_stride = p->transpose_a ? 1 : p->k,
                 .a_depth_stride = p->transpose_a ? p->m : 1,
                 .panel = panel,
@@ -127,6 +125,11 @@ static void multiply(const pdvi_product *p, float *out, const float *a, const fl
       }
     }
   }
+}
+
+static void multiply(const pdvi_product *p, float *out, const float *a, const float *b,
+                     float *panel) {
+  (p->m == 1 || p->n == 1 ? multiply_by_vector : multiply_by_tiles)(p, out, a, b, panel);
 }
 
 #endif

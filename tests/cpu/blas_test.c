@@ -77,6 +77,7 @@ static void products_stay_in_bounds_and_ignore_alignment(void **state) {
       for (int64_t n = 1; n <= 19; n++) check_product(dtype, 24 + n % 7, n, 22 + n % 9, form);
       for (int64_t m = 1; m <= 7; m++) check_product(dtype, m, 30 + m, 20 + m, form);
       check_product(dtype, 25, 61, 290, form);
+      check_product(dtype, 1, 1, 601, form);
     }
   }
   check_product(PDV_FLOAT32, 257, 259, 261, 0);

@@ -199,9 +199,26 @@ static void gelu_keeps_its_precision_in_the_tail(void **state) {
   }
 }
 
-/* The definition, which names no vector's width. */
+/* These two are the definition, which names no vector's width. */
+static float dot_product(const float *x, const float *y, int64_t count) {
+  enum { LANES = 16, BLOCK = LANES * PDVI_PANEL_DEPTH };
+  float sum = -0.0F;
+  for (int64_t front = 0; front < count; front += BLOCK) {
+    float lanes[LANES] = {0};
+    for (int64_t i = front; i < count && i < front + BLOCK; i++)
+      lanes[i % LANES] = fmaf(x[i], y[i], lanes[i % LANES]);
+    for (int half = LANES / 2; half > 0; half /= 2)
+      for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    sum += lanes[0];
+  }
+  return sum;
+}
+
 static float product_element(const pdvi_product *p, const float *a, const float *b, int64_t row,
                              int64_t column) {
+  bool both_are_rows = (p->m == 1 || !p->transpose_a) && (p->n == 1 || p->transpose_b);
+  if ((p->m == 1 || p->n == 1) && both_are_rows)
+    return dot_product(a + row * p->k, b + column * p->k, p->k);
   float sum = 0;
   for (int64_t front = 0; front < p->k; front += PDVI_PANEL_DEPTH) {
     float chain = 0;
@@ -221,11 +238,12 @@ static void products_have_the_bits_of_their_definition(void **state) {
     return;
   }
   /* Either side of each vector, tile, panel and band. */
-  static const pdvi_product products[] = {{.m = 1, .n = 1, .k = 300},  {.m = 5, .n = 15, .k = 1},
-                                          {.m = 6, .n = 16, .k = 128}, {.m = 7, .n = 17, .k = 129},
-                                          {.m = 13, .n = 40, .k = 6},  {.m = 2, .n = 63, .k = 7},
-                                          {.m = 3, .n = 129, .k = 9},  {.m = 523, .n = 3, .k = 4}};
-  enum { MOST = 2200 };
+  static const pdvi_product products[] = {
+      {.m = 1, .n = 1, .k = 300},  {.m = 5, .n = 15, .k = 1},   {.m = 6, .n = 16, .k = 128},
+      {.m = 7, .n = 17, .k = 129}, {.m = 13, .n = 40, .k = 6},  {.m = 2, .n = 63, .k = 7},
+      {.m = 3, .n = 129, .k = 9},  {.m = 523, .n = 3, .k = 4},  {.m = 1, .n = 37, .k = 131},
+      {.m = 21, .n = 1, .k = 7},   {.m = 1, .n = 4101, .k = 2}, {.m = 3, .n = 1, .k = 2057}};
+  enum { MOST = 8400 };
   static float a[MOST], b[MOST], out[MOST];
   static _Alignas(64) float panel[PDVI_PANEL_DEPTH * PDVI_PANEL_COLUMNS];
   for (int i = 0; i < MOST; i++) {
