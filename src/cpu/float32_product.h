@@ -127,9 +127,17 @@ static void multiply_by_tiles(const pdvi_product *p, float *out, const float *a,
   }
 }
 
+/* Only dot_rows sums in another order than a tile, and the number of rows does not choose it. */
 static void multiply(const pdvi_product *p, float *out, const float *a, const float *b,
                      float *panel) {
-  (p->m == 1 || p->n == 1 ? multiply_by_vector : multiply_by_tiles)(p, out, a, b, panel);
+  if (p->n == 1 && !p->transpose_a)
+    dot_rows(out, b, a, p->m, p->k);
+  else if (p->n == 1)
+    combine_rows(out, b, a, p->m, p->k, (real *)panel);
+  else if (p->m == 1 && !p->transpose_b)
+    combine_rows(out, a, b, p->n, p->k, (real *)panel);
+  else
+    multiply_by_tiles(p, out, a, b, panel);
 }
 
 #endif

@@ -65,17 +65,4 @@ static void dot_rows(float *out, const float *x, const float *matrix, int64_t le
   }
 }
 
-/* The product has one row or one column. */
-static void multiply_by_vector(const pdvi_product *p, float *out, const float *a, const float *b,
-                               float *panel) {
-  bool a_is_vector = p->m == 1;
-  const float *x = a_is_vector ? a : b;
-  const float *matrix = a_is_vector ? b : a;
-  int64_t length = p->m * p->n;
-  if (length == 1 || (a_is_vector ? p->transpose_b : !p->transpose_a))
-    dot_rows(out, x, matrix, length, p->k);
-  else
-    combine_rows(out, x, matrix, length, p->k, (real *)panel);
-}
-
 #endif

@@ -199,7 +199,7 @@ static void gelu_keeps_its_precision_in_the_tail(void **state) {
   }
 }
 
-/* These two are the definition, which names no vector's width. */
+/* These two are the definition, which names no vector's width and no number of rows. */
 static float dot_product(const float *x, const float *y, int64_t count) {
   enum { LANES = 16, BLOCK = LANES * PDVI_PANEL_DEPTH };
   float sum = -0.0F;
@@ -216,9 +216,7 @@ static float dot_product(const float *x, const float *y, int64_t count) {
 
 static float product_element(const pdvi_product *p, const float *a, const float *b, int64_t row,
                              int64_t column) {
-  bool both_are_rows = (p->m == 1 || !p->transpose_a) && (p->n == 1 || p->transpose_b);
-  if ((p->m == 1 || p->n == 1) && both_are_rows)
-    return dot_product(a + row * p->k, b + column * p->k, p->k);
+  if (p->n == 1 && !p->transpose_a) return dot_product(a + row * p->k, b, p->k);
   float sum = 0;
   for (int64_t front = 0; front < p->k; front += PDVI_PANEL_DEPTH) {
     float chain = 0;
