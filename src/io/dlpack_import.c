@@ -11,15 +11,17 @@
 #include "runtime/scope.h"
 
 /* The scope's device if it is on that GPU, and otherwise the context's first that is. Lent. */
-static pdv_error *find_gpu(pdv_scope *scope, int ordinal, pdv_device **out_device) {
+static pdv_device *find_gpu(pdv_scope *scope, int ordinal) {
   pdv_device *device = scope->device;
   for (int i = 0; ordinal < 0 || pdv_cuda_ordinal(device) != ordinal; i++) {
-    if (i >= pdv_context_device_count(scope->context))
-      return pdv_error_new(PDV_NOT_FOUND, "the context has no GPU that is CUDA device %d", ordinal);
+    if (i >= pdv_context_device_count(scope->context)) return NULL;
     device = pdv_context_device(scope->context, i);
   }
-  *out_device = device;
-  return NULL;
+  return device;
+}
+
+static pdv_error *no_such_gpu(int ordinal) {
+  return pdv_error_new(PDV_NOT_FOUND, "the context has no GPU that is CUDA device %d", ordinal);
 }
 
 /* A new reference to a device that can use the memory, which is the scope's if that can. */
@@ -31,9 +33,8 @@ static pdv_error *find_home(pdv_scope *scope, const pdvi_foreign *foreign, pdv_d
     return *out_home ? NULL : pdvi_context_closed_error();
   }
   bool can_use = foreign->device.type == PDVI_DL_CUDA_MANAGED && pdv_cuda_ordinal(home) >= 0;
-  pdv_error *error = can_use ? NULL : find_gpu(scope, foreign->device.id, &home);
-  if (!error) *out_home = pdv_device_retain(home);
-  return error;
+  *out_home = pdv_device_retain(can_use ? home : find_gpu(scope, foreign->device.id));
+  return *out_home ? NULL : no_such_gpu(foreign->device.id);
 }
 
 /* Why the memory cannot be a tensor as it is; or NULL. */
@@ -133,12 +134,12 @@ pdv_tensor *pdv_from_dlpack(pdv_scope *scope, pdv_dlpack managed,
 pdv_error *pdv_dlpack_stream(pdv_scope *scope, int ordinal, struct CUstream_st **out_stream) {
   if (!out_stream) return pdvi_null_argument(__func__, "out_stream");
   *out_stream = NULL;
-  pdv_device *device = NULL;
   pdvi_queue *queue = NULL;
   pdv_error *error = pdvi_scope_check(scope);
   if (error) return error;
-  error = find_gpu(scope, ordinal, &device);
-  if (!error) error = pdvi_device_check_present(device);
+  pdv_device *device = find_gpu(scope, ordinal);
+  if (!device) return pdvi_error_locate(no_such_gpu(ordinal), __func__, NULL, -1);
+  error = pdvi_device_check_present(device);
   if (!error) error = pdvi_queue_for(scope->runner, device, &queue);
   if (error) return pdvi_error_locate(error, __func__, NULL, -1);
   *out_stream = pdvi_cuda_queue_stream(queue->handle);
