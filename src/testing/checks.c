@@ -1,8 +1,10 @@
 /* The checks: each reads its tensors, compares them, and says where it stands if they differ. */
 #include <inttypes.h>
+#include <string.h>
 
 #include <pardev/testing.h>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/scheduler.h"
 #include "runtime/async.h"
@@ -50,6 +52,15 @@ bool pdv_check_at(pdv_scope *scope, bool condition, const char *what, const char
   return false;
 }
 
+/* A float32's shortest text may be that of the float64 that it differs from. */
+static pdvi_phrase format_apart(const pdv_array *array, const pdv_array *other, int64_t index) {
+  pdvi_phrase phrase = pdvi_format_element(array, index);
+  if (strcmp(phrase.text, pdvi_format_element(other, index).text) != 0) return phrase;
+  if (!(PDV_DTYPE_BIT(array->dtype) & PDV_FLOAT_DTYPES)) return phrase;
+  double exact = pdvi_element_to_double(array->dtype, pdvi_array_element(array, index));
+  return pdvi_format_element(&(pdv_array){.data = &exact, .dtype = PDV_FLOAT64, .count = 1}, 0);
+}
+
 /* For arrays of one count. */
 static pdv_error *compare_elements(const check *c, const pdvi_value *got, const pdv_array *wanted) {
   const pdv_array *array = &got->array;
@@ -60,7 +71,7 @@ static pdv_error *compare_elements(const check *c, const pdvi_value *got, const 
       PDV_FAILED_PRECONDITION, got->replica, "replica %d: %s%s%s is %s, but %s %s", got->replica,
       c->site.what, array->rank ? " at " : "",
       array->rank ? pdvi_format_index(array, index).text : "",
-      pdvi_format_element(array, index).text, pdvi_format_element(wanted, index).text, c->source);
+      format_apart(array, wanted, index).text, format_apart(wanted, array, index).text, c->source);
 }
 
 static pdv_error *compare(const check *c, const pdvi_value *got, const pdv_array *wanted) {

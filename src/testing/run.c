@@ -12,6 +12,7 @@
 #include "parallel_device/components.h"
 #include "runtime/context.h"
 #include "runtime/fence.h"
+#include "runtime/scope.h"
 #include "testing/schedule.h"
 #include "testing/test.h"
 
@@ -87,6 +88,16 @@ static pdv_error *create_device(const runner *r, pdv_context *context, pdv_devic
   return !error && options->schedules ? check_can_explore(*out_device) : error;
 }
 
+static pdv_error *call_and_close(const runner *r, pdv_scope *scope) {
+  pdvi_ref(&scope->refs); /* so that a body's own close can be seen */
+  r->body(scope, r->arg);
+  pdv_error *error =
+      scope->is_closed ? pdv_error_new(PDV_FAILED_PRECONDITION, "the body must not close its scope")
+                       : pdv_scope_close(scope);
+  pdvi_scope_release(scope);
+  return error;
+}
+
 static pdv_error *run_body(const runner *r, pdv_context *context, pdv_device *device) {
   if (r->mode == PDV_TEST_CALLBACK) return pdv_parallel_run(device, r->body, r->arg, NULL);
   pdv_executor *executor = NULL;
@@ -95,8 +106,7 @@ static pdv_error *run_body(const runner *r, pdv_context *context, pdv_device *de
   if (error) return error;
   pdv_scope *scope = pdv_scope_open(device);
   pdv_scope_set_executor(scope, executor);
-  if (!pdv_scope_error(scope)) r->body(scope, r->arg);
-  error = pdv_scope_close(scope);
+  error = pdv_scope_error(scope) ? pdv_scope_close(scope) : call_and_close(r, scope);
   return pdvi_error_first(error, pdv_executor_close(executor));
 }
 

@@ -83,6 +83,26 @@ TEST(so_does_an_error_of_an_op_in_each_mode) {
                PDV_INVALID_ARGUMENT, "1 replica, in a callback: ", "reshape");
 }
 
+static void close_the_scope(pdv_scope *s, void *arg UNUSED) {
+  pdv_scalar(s, PDV_FLOAT32, 1);
+  pdv_error_release(pdv_scope_close(s));
+}
+
+TEST(a_body_that_closes_its_scope_is_told_not_to) {
+  for (uint32_t mode = PDV_TEST_SYNC; mode <= PDV_TEST_ASYNC; mode++)
+    EXPECT_ERROR(pdv_test_run(close_the_scope, NULL, OPTIONS(.modes = mode)),
+                 PDV_FAILED_PRECONDITION, "must not close its scope");
+}
+
+static void expect_a_tenth(pdv_scope *s, void *arg UNUSED) {
+  PDV_CHECK_VALUES(s, pdv_scalar(s, PDV_FLOAT32, 0.1), 0, 0.1);
+}
+
+TEST(values_that_differ_never_read_alike) {
+  EXPECT_ERROR(pdv_test_run(expect_a_tenth, NULL, NULL), PDV_FAILED_PRECONDITION,
+               "is 0.10000000149011612, but 0.1 is expected");
+}
+
 static void receive_first(pdv_scope *s, void *arg UNUSED) {
   pdv_recv(s, PDV_FLOAT32, 1 - pdv_scope_replica(s), "k");
 }

@@ -139,6 +139,8 @@ test_malformed_cases_are_named() {
   malformed "$(edited ragged 's/"replicas": 3/"replicas": 2/')" 'has 3 tensors'
   malformed "$(edited matmul 's/\[2, 2\]/[-2, -2]/')" 'shape[0] is not a length'
   malformed "$(edited matmul 's/\[2, 2\]/[4294967296, 4294967296]/')" 'too large'
+  malformed "$(identity float32 NaN 1)" 'write the strings "nan"'
+  malformed "$(identity float32 1 -Infinity)" 'write the strings "nan"'
   for value in int8:128 int8:-129 uint8:-1 int32:1.5 int32:true bool:2 int64:9223372036854775808 \
     uint64:18446744073709551616 float32:null 'float32:"one"'; do
     malformed "$(identity "${value%:*}" 0 "${value#*:}")" "outputs[0]: data[0] is not a value of ${value%:*}"

@@ -48,7 +48,12 @@ pdv_error *parse_json(const char *text, size_t length, json_t **out_value) {
   json_error_t problem;
   *out_value = json_loadb(quoted, quoted_length, JSON_REJECT_DUPLICATES, &problem);
   free(quoted);
-  return *out_value ? NULL : pdv_error_new(PDV_INVALID_ARGUMENT, "not JSON: %s", problem.text);
+  if (*out_value) return NULL;
+  /* As Python's json module writes them by default. */
+  bool has_bare_float = strstr(problem.text, "invalid token") &&
+                        (memmem(text, length, "NaN", 3) || memmem(text, length, "Infinity", 8));
+  return pdv_error_new(PDV_INVALID_ARGUMENT, "not JSON: %s%s", problem.text,
+                       has_bare_float ? "; write the strings \"nan\", \"inf\" and \"-inf\"" : "");
 }
 
 bool json_to_double(const json_t *value, double *out_number) {
