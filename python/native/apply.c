@@ -19,12 +19,18 @@ static bool read_number(PyObject *value, bool may_round, pdv_attr *attr) {
     attr->type = PDV_ATTR_INT;
     attr->i = PyLong_AsLongLong(value);
     if (attr->i != -1 || !PyErr_Occurred()) return true;
-    if (!may_round) return false;
+    if (!PyErr_ExceptionMatches(PyExc_OverflowError)) return false;
     PyErr_Clear();
+    if (!may_round)
+      return PyErr_Format(PyExc_OverflowError, "%R is beyond int64; see pardev.tensor", value);
   }
   attr->type = PDV_ATTR_FLOAT;
   attr->f = PyFloat_AsDouble(value);
   return !PyErr_Occurred();
+}
+
+static bool is_tensor(PyObject *object) {
+  return PyObject_TypeCheck(object, (PyTypeObject *)package.tensor_class);
 }
 
 static bool read_attr(PyObject *name, PyObject *value, pdv_attr *attr) {
@@ -34,6 +40,8 @@ static bool read_attr(PyObject *name, PyObject *value, pdv_attr *attr) {
     attr->type = PDV_ATTR_TEXT;
     return copy_text(value, attr->name, attr->text, sizeof attr->text);
   }
+  if (is_tensor(value))
+    return PyErr_Format(PyExc_TypeError, "%U cannot be a Tensor; use its method `item`", name);
   if (PySequence_Check(value)) {
     attr->type = PDV_ATTR_INTS;
     attr->count = read_integers(value, attr->name, attr->ints);
@@ -74,10 +82,6 @@ typedef struct operands {
   scalar scalars[MOST_SCALARS];
   int scalar_count;
 } operands;
-
-static bool is_tensor(PyObject *object) {
-  return PyObject_TypeCheck(object, (PyTypeObject *)package.tensor_class);
-}
 
 /* A number has the dtype that it is paired with, or else `dtype`. */
 static bool read_scalar(PyObject *value, int dtype, scalar *out_scalar) {

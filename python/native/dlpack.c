@@ -152,14 +152,11 @@ static PyObject *dlpack_device(PyObject *Py_UNUSED(module), PyObject *object) {
   return error ? raise_error(error) : Py_BuildValue("ii", type, id);
 }
 
-static bool read_buffers(PyObject *capsules, int count, pdv_buffer *out_buffers) {
-  for (int i = 0; i < count; i++) {
-    pdv_dlpack managed;
-    if (!to_content(PyTuple_GetItem(capsules, i), &managed)) return false;
-    pdv_error *error = pdv_dlpack_buffer(managed, &out_buffers[i]);
-    if (error) return raise_error(error);
-  }
-  return true;
+static pdv_error *read_buffers(PyObject *capsules, int count, pdv_buffer *out_buffers) {
+  pdv_error *error = NULL;
+  for (int i = 0; !error && i < count; i++)
+    error = pdv_dlpack_buffer(content_of(PyTuple_GetItem(capsules, i)), &out_buffers[i]);
+  return error;
 }
 
 /* The capsules are not consumed, and keep the memory alive meanwhile. */
@@ -180,10 +177,12 @@ static PyObject *collect_in_place(PyObject *Py_UNUSED(module), PyObject *args) {
   pdv_buffer *buffers = PyMem_Calloc((size_t)count, sizeof *buffers);
   if (!buffers) return PyErr_NoMemory();
   call c;
-  bool succeeded = read_buffers(capsules, count, buffers) && call_begin(&c, NULL);
+  bool succeeded = call_begin(&c, NULL);
   if (succeeded) {
-    call_unlock(&c);
     pdv_scope_set_group(c.scope, group);
+    /* A refused call is still made, so that it fails on the other members too. */
+    pdv_scope_fail(c.scope, read_buffers(capsules, count, buffers));
+    call_unlock(&c);
     succeeded = call_end(&c, pdv_collect_buffers(c.scope, &how, buffers, count));
   }
   PyMem_Free(buffers);

@@ -173,6 +173,19 @@ static PyObject *detach(PyObject *Py_UNUSED(module), PyObject *args) {
   return none_or_raise(error);
 }
 
+/* In a scope that has failed, any collective takes its number and enters as that failure. */
+static PyObject *skip_collective(PyObject *Py_UNUSED(module), PyObject *args) {
+  int group;
+  PyObject *failure;
+  call c;
+  if (!PyArg_ParseTuple(args, "iO", &group, &failure) || !call_begin(&c, NULL)) return NULL;
+  pdv_scope_set_group(c.scope, group);
+  fail_with(c.scope, failure);
+  call_unlock(&c);
+  pdv_barrier(c.scope);
+  return call_end(&c, NULL) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *poll_limits(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
   call c;
   return call_begin(&c, NULL) && call_end(&c, pdv_scope_poll(c.scope)) ? Py_NewRef(Py_None) : NULL;
@@ -181,5 +194,6 @@ static PyObject *poll_limits(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
 PyMethodDef replica_functions[] = {{"run", run_on_replicas, METH_VARARGS, NULL},
                                    {"attach", attach, METH_VARARGS, NULL},
                                    {"detach", detach, METH_VARARGS, NULL},
+                                   {"skip_collective", skip_collective, METH_VARARGS, NULL},
                                    {"poll", poll_limits, METH_NOARGS, NULL},
                                    {0}};

@@ -1,5 +1,6 @@
 """Collectives, on a parallel device or on a replica. They match by call order within a group."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, overload
 
@@ -8,6 +9,7 @@ from ._context import choose
 from ._data import host_capsule
 from ._dtypes import DType, as_dtype
 from ._native import apply, apply_many
+from ._replicas import skip_collective
 from ._tensor import Operand, Tensor
 
 Reduction = Literal["sum", "mean", "min", "max", "prod", "adasum"]
@@ -17,13 +19,21 @@ _REDUCTIONS = ("sum", "mean", "min", "max", "prod", "adasum")
 _ALLREDUCE, _BROADCAST = 0, 3
 
 
-def _collect(name: str, x: Any, weight: Operand | None = None, **attrs: object) -> Any:
+def _meet(name: str, outputs: int, *inputs: object, group: int, **attrs: object) -> list[Tensor]:
+    try:
+        return apply_many(name, outputs, *inputs, group=group, **attrs)
+    except (TypeError, OverflowError) as error:  # the library has not seen the call
+        skip_collective(group, error)
+        raise
+
+
+def _collect(name: str, x: Any, weight: Operand | None = None, **attrs: Any) -> Any:
     weights: list[object] = []
     if weight is not None:
         weights.append(weight if isinstance(weight, Tensor) else (weight, DType.float64))
     if not isinstance(x, Sequence):
-        return apply(name, x, *weights, **attrs)
-    return apply_many("grouped", len(x), *x, *weights, collective=name, **attrs)
+        return _meet(name, 1, x, *weights, **attrs)[0]
+    return _meet("grouped", len(x), *x, *weights, collective=name, **attrs)
 
 
 @overload
@@ -46,22 +56,22 @@ def allreduce(
 
 def reducescatter(x: Tensor, reduce: Reduction = "sum", *, group: int = 0) -> Tensor:
     """Each replica's share of an allreduce's rows."""
-    return apply("reducescatter", x, reduce=reduce, group=group)
+    return _meet("reducescatter", 1, x, reduce=reduce, group=group)[0]
 
 
 def allgather(x: Tensor, *, group: int = 0) -> Tensor:
     """Every replica's rows, in order. Their numbers may differ."""
-    return apply("allgather", x, group=group)
+    return _meet("allgather", 1, x, group=group)[0]
 
 
 def broadcast(x: Tensor, root: int = 0, *, group: int = 0) -> Tensor:
     """The value on replica `root`."""
-    return apply("broadcast", x, root=root, group=group)
+    return _meet("broadcast", 1, x, root=root, group=group)[0]
 
 
 def alltoall(x: Tensor, splits: Tensor | None = None, *, group: int = 0) -> tuple[Tensor, Tensor]:
     """Sends splits[i] rows to member i. Returns the rows received, and how many came from each."""
-    rows, counts = apply_many("alltoall", 2, x, *([] if splits is None else [splits]), group=group)
+    rows, counts = _meet("alltoall", 2, x, *([] if splits is None else [splits]), group=group)
     return rows, counts
 
 
@@ -86,12 +96,25 @@ def recv(dtype: object, source: int, key: str = "") -> Tensor:
 
 def assert_mirrored(*tensors: Tensor, group: int = 0) -> None:
     """Fails with DATA_LOSS, and names the odd replica, unless all hold the same bits."""
-    _native.assert_mirrored(tensors, group)
+    try:
+        _native.assert_mirrored(tensors, group)
+    except TypeError as error:
+        skip_collective(group, error)
+        raise
 
 
-def _capsules(arrays: Any) -> tuple[object, ...]:
-    many: Iterable[Any] = [arrays] if hasattr(arrays, "__dlpack__") else arrays
-    return tuple(host_capsule(array) for array in many)
+def _collect_in_place(
+    kind: int, arrays: Any, reduce: str, root: int, weight: float | None, group: int
+) -> None:
+    try:
+        is_one = hasattr(arrays, "__dlpack__") or not isinstance(arrays, Iterable)
+        capsules = tuple(map(host_capsule, [arrays] if is_one else arrays))
+        reduction = choose("reduce", reduce, _REDUCTIONS)
+        how = reduction, operator.index(root), weight is not None, float(weight or 0)
+    except Exception as error:
+        skip_collective(group, error)
+        raise
+    _native.collect_in_place(capsules, kind, *how, group)
 
 
 def allreduce_(
@@ -99,14 +122,12 @@ def allreduce_(
 ) -> None:
     """An allreduce in place, on a replica, of one or several arrays of NumPy, PyTorch and the like.
 
-    They must be writable, contiguous and on the host. Nothing is copied.
+    They must be writable, contiguous and on the host. Nothing is copied. The replicas compare the
+    arrays' dtypes and sizes, but not their shapes.
     """
-    reduction = choose("reduce", reduce, _REDUCTIONS)
-    _native.collect_in_place(
-        _capsules(arrays), _ALLREDUCE, reduction, 0, weight is not None, weight or 0, group
-    )
+    _collect_in_place(_ALLREDUCE, arrays, reduce, 0, weight, group)
 
 
 def broadcast_(arrays: Any, root: int = 0, *, group: int = 0) -> None:
     """A broadcast in place, of arrays as in `allreduce_`."""
-    _native.collect_in_place(_capsules(arrays), _BROADCAST, 0, root, False, 0, group)
+    _collect_in_place(_BROADCAST, arrays, "sum", root, None, group)

@@ -7,7 +7,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable
-from typing import Literal, ParamSpec, Self, TypeVar
+from typing import Literal, NoReturn, ParamSpec, Self, TypeVar
 
 from . import _native, _replicas, _settings
 from ._errors import Error, InvalidArgumentError
@@ -28,14 +28,30 @@ def choose(what: str, value: str, choices: Iterable[str]) -> int:
     return names.index(value)
 
 
-class Context:
+class _Local:
+    """Stands for something in this process, so a copy is the thing itself."""
+
+    __slots__ = ()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled; each process makes its own")
+
+
+class Context(_Local):
     """Owns devices, ops and threads. Most programs need only the default one.
 
-    As a `with` block it is the current context, and is closed at the end. Otherwise it closes when
+    As a `with` block it is the current context, and is closed at the end; but one that is lent, by
+    `Device.context`, `current_context` or `default_context`, stays open. Otherwise it closes when
     its last device and tensor are gone. Any more `cpus` or `gpus` than exist share them in turn.
     """
 
-    __slots__ = ("_handle",)
+    __slots__ = ("_handle", "_is_lent")
 
     def __init__(
         self,
@@ -52,6 +68,7 @@ class Context:
         if not collective_seconds > 0:
             raise InvalidArgumentError("collective_seconds must be more than 0")
         choose("copy_policy", copy_policy, _COPY_POLICIES)
+        self._is_lent = False
         self._handle = _native.context_create(
             cpus or 0,
             _NO_GPUS if gpus == 0 else gpus or 0,
@@ -64,7 +81,7 @@ class Context:
     @classmethod
     def _of(cls, handle: _native.Handle) -> Self:
         self = cls.__new__(cls)
-        self._handle = handle
+        self._handle, self._is_lent = handle, True
         return self
 
     def devices(self, spec: str | None = None) -> list[Device]:
@@ -78,7 +95,10 @@ class Context:
     def parallel(
         self, components: str | Iterable[Device | str] = "auto", *, name: str | None = None
     ) -> Device:
-        """A new parallel device, with a thread for each component. Components may repeat."""
+        """A new parallel device, with a thread for each component. Components may repeat.
+
+        It and its threads last until `Device.remove`, or until the context closes.
+        """
         return Device(_native.parallel_create(self._handle, self._spec_of(components), name))
 
     def _spec_of(self, components: str | Iterable[Device | str]) -> str:
@@ -107,11 +127,13 @@ class Context:
         _native.context_close(self._handle)
 
     def __enter__(self) -> Self:
-        _settings.push_context(self._handle)
+        _settings.push_context(self, self._handle)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        _settings.pop()
+        _settings.pop(self)
+        if self._is_lent:
+            return
         if kind is None:
             self.close()
         else:  # Work that is stuck must not hold up the exception, nor another error replace it.
@@ -124,7 +146,7 @@ class Context:
         return hash(self._handle)
 
 
-class Device:
+class Device(_Local):
     """As a `with` block, it is where the ops of this thread or task run.
 
     On a cluster, `replicas` counts those of every process. Those here start at `first_replica`, and
@@ -181,11 +203,11 @@ class Device:
         _native.device_remove(self._handle)
 
     def __enter__(self) -> Self:
-        _settings.push_context(self.context._handle, device=self._handle)
+        _settings.push_context(self, self.context._handle, device=self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _settings.pop()
+        _settings.pop(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and (self.name, self.context) == (
@@ -204,7 +226,7 @@ class Device:
         return f"<pardev.Device {self} over {over}>" if over else f"<pardev.Device {self}>"
 
 
-class Executor:
+class Executor(_Local):
     """As a `with` block, it queues ops and returns their tensors at once; its end waits for them.
 
     A failure is raised by reading a tensor that depends on it, and once by the next wait.
@@ -233,11 +255,13 @@ class Executor:
             self.wait()
 
     def __enter__(self) -> Self:
-        _settings.push_context(self._context, executor=self._handle, callees=self._callees)
+        if _settings.current().executor is not self._handle:
+            _settings.await_executor()
+        _settings.push_context(self, self._context, executor=self._handle, callees=self._callees)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        _settings.pop()
+        _settings.pop(self)
         if kind is not None and not issubclass(kind, Exception):
             self._abandon()
             return
@@ -263,7 +287,7 @@ def default_context() -> Context:
     global _default
     if _default is None:
         with _default_lock:
-            _default = _default or Context()
+            _default = _default or Context._of(Context()._handle)
     return _default
 
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from . import _native, _settings
 from ._context import Device
-from ._dtypes import DType, as_dtype, encode
-from ._errors import Code, Error, InvalidArgumentError
+from ._dtypes import FLOATS, DType, as_dtype, encode
+from ._errors import Code, Error, InvalidArgumentError, make_error
 from ._native import apply, apply_many
 from ._tensor import Operand, Tensor, copy_choice
 
@@ -54,20 +54,27 @@ def from_dlpack(array: Any, *, copy: bool | None = None) -> Tensor:
         raise
 
 
-def _as_lists(item: Any) -> Any:
-    return item.tolist() if hasattr(item, "__dlpack__") else item
-
-
-def _flatten(data: Any) -> tuple[list[int], list[Any]]:
+def _flatten(data: Any) -> tuple[list[int], list[Any], set[Any]]:
+    """The shape and numbers of nested lists, and the dtypes of the arrays and scalars in them."""
     shape: list[int] = []
+    of_array: list[int] = []  # lists cannot show the axes after an empty one
+    dtypes = set()
     level = [data]
-    while any(isinstance(item, list | tuple | range) for item in level):
+    while True:
+        for index, item in enumerate(level):
+            if isinstance(item, Tensor):
+                raise TypeError("a list cannot hold tensors here; use pardev.concat, or `item`")
+            if hasattr(item, "dtype"):
+                dtypes.add(item.dtype)
+                of_array = [*shape, *item.shape]
+                level[index] = item.tolist()
         lengths = {len(item) if isinstance(item, list | tuple | range) else -1 for item in level}
+        if lengths <= {-1}:
+            return max(shape, of_array, key=len), level, dtypes
         if len(lengths) > 1 or len(shape) == _MAX_RANK:
             raise InvalidArgumentError(f"the lists are ragged, or nested over {_MAX_RANK} deep")
         shape.extend(lengths)
-        level = [_as_lists(inner) for item in level for inner in item]
-    return shape, level
+        level = [inner for item in level for inner in item]
 
 
 def natural_dtype(values: Sequence[Any]) -> DType:
@@ -80,9 +87,12 @@ def natural_dtype(values: Sequence[Any]) -> DType:
 
 
 def _from_lists(data: Any, dtype: DType | None) -> Tensor:
-    shape, values = _flatten(data)
+    shape, values, dtypes = _flatten(data)
     if dtype is None:
-        dtype = as_dtype(data.dtype) if hasattr(data, "dtype") else natural_dtype(values)
+        given = sorted(set(map(as_dtype, dtypes)))
+        if len(given) > 1:
+            raise InvalidArgumentError(f"the lists hold {given[0]} and {given[1]}; give a dtype")
+        dtype = given[0] if given else natural_dtype(values)
     for value in values:
         if not hasattr(value, "__float__"):
             raise TypeError(f"expected numbers or an array, not {type(value)}")
@@ -91,16 +101,28 @@ def _from_lists(data: Any, dtype: DType | None) -> Tensor:
     return result if exact is dtype else result.astype(dtype)
 
 
+def _from_array(array: Any, copy: bool | None) -> Tensor:
+    try:
+        return from_dlpack(array, copy=copy)
+    except BufferError:
+        if not hasattr(getattr(array, "dtype", None), "isnative"):
+            raise
+    # NumPy exports neither the other byte order, nor fields of records, nor ml_dtypes' bfloat16.
+    dtype = as_dtype(array.dtype)
+    native = array if array.dtype.isnative else array.byteswap()
+    return _native.constant(dtype, array.shape, native.tobytes())
+
+
 def tensor(data: Any, dtype: object = None) -> Tensor:
     """A copy of a number, nested lists or an array, on the current device; mirrored if parallel.
 
-    Python's floats become float32, and its integers int64.
+    Python's floats become float32, and its integers int64. Arrays keep their dtype, in lists too.
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Tensor):
         result = replicate(data)
     elif hasattr(data, "__dlpack__"):
-        result = from_dlpack(data, copy=True)
+        result = _from_array(data, True)
     else:
         return _from_lists(data, wanted)
     return result if wanted in (None, result.dtype) else result.astype(wanted)
@@ -115,7 +137,7 @@ def _plain(data: Any) -> Tensor:
         if not hasattr(data, "__dlpack__"):
             return _from_lists(data, None)
         is_used_later = settings.executor is not None or settings.parent is not None
-        return from_dlpack(data, copy=is_used_later or None)
+        return _from_array(data, is_used_later or None)
 
 
 def replicate(data: Any) -> Tensor:
@@ -175,6 +197,8 @@ class Variable(Tensor):
     __slots__ = ()
 
     def __new__(cls, initial: Any, dtype: object = None) -> Variable:
+        if cls is not Variable:
+            raise TypeError(f"Variable cannot be subclassed; let {cls.__name__} hold one instead")
         device = _settings.current().device
         is_there = isinstance(initial, Tensor) and (not device or initial.device == Device(device))
         if not is_there:
@@ -195,10 +219,23 @@ class Variable(Tensor):
         with _settings.changed(device=None, parent=None):
             return apply("read", part)
 
+    def _read(self) -> tuple[tuple[int, ...], bytearray]:
+        if _settings.current().is_symbolic:
+            raise make_error(
+                Code.FAILED_PRECONDITION,
+                "a recording cannot read a variable, as later calls would keep today's value; "
+                "use it in ops, or in pardev.cond",
+            )
+        return super()._read()
+
     def _value_of(self, value: Any) -> Tensor:
         if isinstance(value, Tensor):
             return value
         if hasattr(value, "__dlpack__") or isinstance(value, list | tuple | range):
+            # A cast to integers would wrap or truncate, whereas lists must fit.
+            given = getattr(value, "dtype", self.dtype)
+            if self.dtype not in FLOATS and as_dtype(given) is not self.dtype:
+                value = value.tolist()
             if _settings.current().device or _settings.current().is_symbolic:
                 return tensor(value, self.dtype)
             with self.device:
@@ -207,12 +244,24 @@ class Variable(Tensor):
             raise TypeError(f"expected a Tensor, numbers or an array, not {type(value)}")
         return apply("full", self, value=int(value) if isinstance(value, bool) else value)
 
+    def _fill_for(self, number: float) -> Tensor:
+        """Unlike `_value_of`, it gives the variable to no op, since a poisoned one is refused."""
+        part = Tensor._own_part(self)
+        shapes = {_native.tensor_shape(leaf) for leaf in part._leaves()}
+        if len(shapes) > 1:
+            return self._value_of(number)
+        value = int(number) if isinstance(number, bool) else number
+        with part.device:
+            return apply("full", shape=shapes.pop(), value=value, dtype=self.dtype)
+
     def read(self) -> Tensor:
         """The value now, which later updates leave alone."""
         return apply("read", self)
 
     def assign(self, value: Any) -> None:
         """Replaces the value. A number fills it."""
+        if isinstance(value, int | float) and self.is_done and not _settings.current().is_symbolic:
+            value = self._fill_for(value)
         apply_many("assign", 0, self, self._value_of(value))
 
     def __iadd__(self, delta: object) -> Self:

@@ -48,7 +48,8 @@ FLOATS = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64}
 def as_dtype(dtype: object) -> DType:
     if isinstance(dtype, DType):
         return dtype
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    name = dtype.__name__ if isinstance(dtype, type) else getattr(dtype, "name", str(dtype))
+    name = name.removeprefix("torch.")
     if dtype is float or dtype is int:  # as for their values
         return DType.float32 if dtype is float else DType.int64
     if name not in DType.__members__:
@@ -62,7 +63,7 @@ def encode(values: Sequence[Any], dtype: DType) -> bytes:
         return array.array(_FORMATS[dtype], values).tobytes()
     try:
         return struct.pack(f"={len(values)}{_FORMATS[dtype]}", *values)
-    except struct.error as error:
+    except (struct.error, OverflowError) as error:
         raise InvalidArgumentError(f"the values are not all {dtype}: {error}") from None
 
 

@@ -1,6 +1,8 @@
 """The library's errors, as exceptions."""
 
 import enum
+import errno
+import os
 import re
 
 
@@ -45,7 +47,9 @@ class NotFoundError(Error, LookupError):
 
 
 class MissingFileError(NotFoundError, FileNotFoundError):
-    """What opening a file raises, for code that expects Python's own."""
+    """What a missing file or folder raises, for code that expects Python's own."""
+
+    errno = errno.ENOENT
 
 
 _CLASSES = {cls.code: cls for cls in (InvalidArgumentError, DeadlineExceededError, NotFoundError)}
@@ -53,10 +57,12 @@ _CLASSES = {cls.code: cls for cls in (InvalidArgumentError, DeadlineExceededErro
 # The library's messages name its C functions.
 _PYTHON_NAMES = {
     "pdv_attach": "Device.attach",
+    "pdv_constant": "pardev.tensor",
     "pdv_context_create": "Context",
     "pdv_context_wait": "Context.close",
     "pdv_copy": "Tensor.to",
     "pdv_device_remove": "Device.remove",
+    "pdv_device_register": "pardev.parallel",
     "pdv_dlpack_buffer": "a collective in place",
     "pdv_executor_create": "Executor",
     "pdv_executor_wait": "Executor.wait",
@@ -68,6 +74,7 @@ _PYTHON_NAMES = {
     "pdv_parallel_create": "pardev.parallel",
     "pdv_parallel_run": "Device.run",
     "pdv_replicate": "pardev.replicate",
+    "pdv_scope_set_executor": "Executor",
     "pdv_shard": "pardev.shard",
     "pdv_to_dlpack": "Tensor.__dlpack__",
     "pdv_unpack": "pardev.unpack",
@@ -75,11 +82,15 @@ _PYTHON_NAMES = {
 }
 # What is quoted is the user's own text, which stays as it is.
 _QUOTED_OR_NAME = re.compile(r'"(?:\\.|[^"\\])*"|\bpdv_\w+')
+# A function that has no one counterpart is better left unnamed.
+_LEADING_NAME = re.compile(r"^pdv_\w+(: | on )")
 
 
 def make_error(code: int, message: str, replica: int = -1) -> Error:
     message = _QUOTED_OR_NAME.sub(lambda found: _PYTHON_NAMES.get(found[0], found[0]), message)
-    error = _CLASSES.get(Code(code), Error)(message)
+    message = _LEADING_NAME.sub("", message)
+    is_missing = code == Code.NOT_FOUND and message.endswith(os.strerror(errno.ENOENT))
+    error = (MissingFileError if is_missing else _CLASSES.get(Code(code), Error))(message)
     error.code = Code(code)
     error.replica = replica if replica >= 0 else None
     return error

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from . import _native, _settings
 from ._data import Variable
 from ._dtypes import DType, as_dtype
-from ._errors import Code, InvalidArgumentError, MissingFileError, NotFoundError, make_error
+from ._errors import Code, InvalidArgumentError, make_error
 from ._tensor import Tensor
 
 Path = str | os.PathLike[str]
@@ -24,10 +24,7 @@ class File:
     """An open safetensors or .npy file. Only its header is read until a tensor is loaded."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            self._handle: _native.Handle | None = _native.file_open(os.fsencode(path))
-        except NotFoundError as error:
-            raise MissingFileError(*error.args) from None
+        self._handle: _native.Handle | None = _native.file_open(os.fsencode(path))
         entries, metadata = _native.file_describe(self._handle)
         self.entries = {
             name: Entry(DType(dtype) if dtype else None, shape) for name, dtype, shape in entries
@@ -83,16 +80,16 @@ def _contents(
 ) -> "_native._Contents":
     if not isinstance(tensors, Mapping):
         raise TypeError(f"expected a dict of names and tensors, not {type(tensors)}")
-    metadata = metadata or {}
+    if isinstance(per_replica, str):
+        raise TypeError(f"per_replica must be a list of names, not {per_replica!r}")
+    metadata, per_replica = dict(metadata or {}), set(per_replica)
     for text in (*tensors, *metadata, *metadata.values()):
         if not isinstance(text, str):
             raise TypeError(f"names and metadata must be strings, but one is {text!r}")
-    unknown = set(per_replica) - set(tensors)
+    unknown = per_replica - set(tensors)
     if unknown:
         raise InvalidArgumentError(f"per_replica names no variable: {sorted(unknown)}")
-    executor = _settings.current().executor
-    if executor:
-        _native.executor_wait(executor)
+    _settings.await_executor()
     flags = bytes(name in per_replica for name in tensors)
     return tuple(tensors), tuple(tensors.values()), flags, tuple(metadata), tuple(metadata.values())
 

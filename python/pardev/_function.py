@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import types
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -73,13 +74,17 @@ class _Recording:
             pass
 
 
+_Recordings = OrderedDict[object, _Recording]
+
+
 class Function(Generic[P, T]):
     """What `pardev.function` returns."""
 
     def __init__(self, function: Callable[P, T]) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._recordings: OrderedDict[object, _Recording] = OrderedDict()
+        self._recordings: _Recordings = OrderedDict()
+        self._of_instances: dict[int, _Recordings] = {}  # by id, as not all can be hashed
 
     def _record(self, args: Any, kwargs: Any) -> tuple[_Recording, list[Tensor]]:
         tensors, outline = _tree.flatten((args, kwargs))
@@ -107,7 +112,31 @@ class Function(Generic[P, T]):
         return _tree.rebuild(recording.outline, iter(results))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., T]:
-        return self if instance is None else types.MethodType(self, instance)
+        """A method's recordings, and the variables that they hold, go with their instance."""
+        if instance is None:
+            return self
+        if id(instance) not in self._of_instances:
+            try:
+                weakref.finalize(
+                    instance, self._of_instances.pop, id(instance), None
+                ).atexit = False
+            except TypeError:  # it takes no weak reference, so it is an argument like any other
+                return types.MethodType(self, instance)
+        method = Function(types.MethodType(self._function, instance))
+        method._recordings = self._of_instances.setdefault(id(instance), OrderedDict())
+        return method
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self._recordings is other._recordings
+
+    def __hash__(self) -> int:
+        return id(self._recordings)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """It is pickled and copied as Python's own functions and methods are."""
+        if isinstance(self._function, types.MethodType):
+            return function, (self._function,)
+        return getattr(self, "__qualname__", "<unnamed>")
 
     def graphviz(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """The plan for such arguments, as text for `dot`."""
@@ -146,7 +175,9 @@ def while_loop(test: Callable[..., Tensor], body: Callable[..., Any], *state: An
     tester, tensors = _as_function(test)._record(state, {})
     stepper, _ = _as_function(body)._record(state, {})
     if stepper.outline != _tree.flatten(state)[1]:
-        raise InvalidArgumentError("the body must return a tuple of the same form as the state")
+        raise InvalidArgumentError(
+            "the body must return a tuple of the same form as the state; only tensors can change"
+        )
     results = _native.apply_many(
         "while", len(tensors), *tensors, test=tester.name, body=stepper.name
     )

@@ -16,6 +16,9 @@ def _differentiate(
     tensors, outline = _tree.flatten(wrt)
     if not tensors:
         raise InvalidArgumentError("there is no tensor to differentiate by")
+    for other in _tree.others(outline):
+        if other is not None:  # it would come back as if it were its own gradient
+            raise TypeError(f"only a tensor can be differentiated by, not {type(other)}")
     outer = _settings.current()
     context = outer.context or tensors[0].device.context._handle
     tape = _native.watch(context, outer.parent, tuple(tensors))

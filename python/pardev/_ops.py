@@ -1,5 +1,6 @@
 """The built-in ops that are not operators or methods. docs/ops.md has their rules."""
 
+import operator
 from collections.abc import Iterable, Sequence
 
 from . import _native
@@ -9,6 +10,8 @@ from ._native import apply, apply_many
 from ._tensor import Operand, Tensor, as_list
 
 Shape = int | Sequence[int]
+
+_MESSAGE_BYTES = 95
 
 
 def op(name: str, /, *inputs: Operand, **attrs: object) -> Tensor:
@@ -30,6 +33,8 @@ def _dtype_for(dtype: object, *values: float) -> DType:
 
 
 def full(shape: Shape, value: float, dtype: object = None) -> Tensor:
+    """The dtype defaults to the one that `tensor` would give the value."""
+    dtype = getattr(value, "dtype", None) if dtype is None else dtype
     return apply("full", shape=as_list(shape), value=_number(value), dtype=_dtype_for(dtype, value))
 
 
@@ -39,11 +44,11 @@ def full_like(like: Tensor, value: float) -> Tensor:
 
 
 def zeros(shape: Shape, dtype: object = DType.float32) -> Tensor:
-    return full(shape, 0, dtype)
+    return full(shape, 0.0, dtype)
 
 
 def ones(shape: Shape, dtype: object = DType.float32) -> Tensor:
-    return full(shape, 1, dtype)
+    return full(shape, 1.0, dtype)
 
 
 def arange(
@@ -62,14 +67,14 @@ def _int64(value: Tensor | int) -> object:
 def _random(
     name: str, shape: Shape, seed: int, counter: Tensor | int, per_replica: bool, dtype: object
 ) -> Tensor:
-    signed_seed = (seed + 2**63) % 2**64 - 2**63
+    signed_seed = (operator.index(seed) + 2**63) % 2**64 - 2**63
     return apply(
         name,
         _int64(counter),
         shape=as_list(shape),
         seed=signed_seed,
         per_replica=per_replica,
-        dtype=as_dtype(dtype),
+        dtype=_dtype_for(dtype, 0.0),
     )
 
 
@@ -157,11 +162,12 @@ def minimum(x: Operand, y: Operand) -> Tensor:
     return apply("minimum", x, y)
 
 
-def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
+def where(condition: Tensor | bool, x: Operand, y: Operand) -> Tensor:
+    mask = condition if isinstance(condition, Tensor) else (condition, DType.bool)
     if isinstance(x, Tensor) or isinstance(y, Tensor):
-        return apply("where", condition, x, y)
+        return apply("where", mask, x, y)
     dtype = natural_dtype([x, y])
-    return apply("where", condition, (x, dtype), (y, dtype))
+    return apply("where", mask, (x, dtype), (y, dtype))
 
 
 def broadcast_to(x: Tensor, shape: Shape) -> Tensor:
@@ -172,14 +178,14 @@ def concat(parts: Iterable[Tensor], axis: int = 0) -> Tensor:
     return apply("concat", *parts, axis=axis)
 
 
-def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: Tensor | int, axis: int = 0) -> Tensor:
     """NumPy's `take`."""
-    return apply("gather", x, indices, axis=axis)
+    return apply("gather", x, _int64(indices), axis=axis)
 
 
-def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0) -> Tensor:
+def scatter_add(x: Tensor, indices: Tensor | int, updates: Tensor, axis: int = 0) -> Tensor:
     """`x` plus `updates`, each added where `gather` would have read it."""
-    return apply("scatter_add", x, indices, updates, axis=axis)
+    return apply("scatter_add", x, _int64(indices), updates, axis=axis)
 
 
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
@@ -199,9 +205,9 @@ def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) ->
     return apply("layer_norm", x, scale, bias, epsilon=epsilon)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+def cross_entropy(logits: Tensor, labels: Tensor | int) -> Tensor:
     """One loss a row."""
-    return apply("cross_entropy", logits, labels)
+    return apply("cross_entropy", logits, _int64(labels))
 
 
 def _float64(value: Operand) -> object:
@@ -231,4 +237,5 @@ def apply_adam(
 
 def check(condition: Tensor, message: str | None = None) -> None:
     """Fails unless every bool is true. Unlike `assert`, it is an op: it is queued and recorded."""
-    apply_many("assert", 0, condition, message=message)
+    cut = message and message.encode()[:_MESSAGE_BYTES].decode(errors="ignore")
+    apply_many("assert", 0, condition, message=cut)

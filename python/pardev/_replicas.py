@@ -12,16 +12,31 @@ from ._native import Handle
 T = TypeVar("T")
 
 
+def _this_replica(instead: str) -> _settings.Replica:
+    settings = _settings.current()
+    if settings.replica:
+        return settings.replica
+    if settings.is_symbolic or (
+        settings.device and _native.device_describe(settings.device)[4] > 1
+    ):
+        raise make_error(
+            Code.FAILED_PRECONDITION,
+            f"this code runs once for all replicas, and not as one of them; use pardev.{instead}",
+        )
+    return _settings.Replica(0, 1)
+
+
 def replica() -> int:
-    """Which replica this code runs as; 0 outside `Device.run` and `Device.attach`."""
-    current = _settings.current().replica
-    return current.id if current else 0
+    """Which replica this code runs as, in `Device.run` or `Device.attach`; 0 on a plain device.
+
+    Code in a parallel device's block or in a recording is no one replica: it needs `replica_id`.
+    """
+    return _this_replica("replica_id").id
 
 
 def replicas() -> int:
-    """How many replicas run this code; 1 outside `Device.run` and `Device.attach`."""
-    current = _settings.current().replica
-    return current.total if current else 1
+    """How many replicas run this code. Where `replica` is refused, use `replica_count`."""
+    return _this_replica("replica_count").total
 
 
 def poll() -> None:
@@ -54,6 +69,13 @@ def _describe(error: BaseException) -> tuple[int, bytes]:
     return Code.UNKNOWN, f"it raised {type(error).__name__}".encode()
 
 
+def skip_collective(group: int, error: Exception) -> None:
+    """Fails the other members' call, which would otherwise meet this replica's next one."""
+    if _settings.current().replica:
+        with contextlib.suppress(Error, TypeError, OverflowError):  # the group may be what is bad
+            _native.skip_collective(group, _describe(error))
+
+
 def _distance_from_cause(index: int, error: BaseException) -> int:
     if not isinstance(error, Error):
         return 0
@@ -79,6 +101,7 @@ def _check_may_start(action: str) -> None:
     refuse_on_replica(action)
     if _settings.current().parent:
         raise make_error(Code.FAILED_PRECONDITION, f"a gradient or recording cannot {action}")
+    _settings.await_executor()
 
 
 def run(device: Handle, function: Callable[[], T]) -> list[T]:

@@ -1,12 +1,12 @@
 """What the enclosing `with` blocks ask for. Each thread and each asyncio task has its own."""
 
 import contextlib
-import math
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from . import _native
 from ._errors import Code, InvalidArgumentError, make_error
 from ._native import Handle
 
@@ -30,20 +30,32 @@ class Settings(NamedTuple):
     replica: Replica | None = None
     # Recordings that were called here, and that the library may yet look up by name.
     callees: set[object] | None = None
+
+    # The innermost block: what is around it, who ends it, and what it asks for.
     outer: "Settings | None" = None
+    owner: object = None
+    changes: dict[str, Any] = {}  # noqa: RUF012, as it is never changed
 
 
 _current = ContextVar("pardev", default=Settings())  # noqa: B039, as it is immutable
 current = _current.get
 
 
-def push(**changes: Any) -> None:
-    outer = current()
-    _current.set(outer._replace(outer=outer, **changes))
+def _within(outer: Settings, owner: object, changes: dict[str, Any]) -> Settings:
+    fields = changes
+    # Inside another context's block, what belongs to that one does not apply.
+    if outer.context not in (None, changes.get("context", outer.context)):
+        fields = {"device": None, "executor": None, **fields}
+    if outer.deadline is not None and changes.get("deadline", 0) > outer.deadline:
+        fields = {**fields, "deadline": outer.deadline}
+    return outer._replace(outer=outer, owner=owner, changes=changes, **fields)
 
 
-def push_context(context: Handle, **changes: Any) -> None:
-    """Inside another context's block, what belongs to that one does not apply."""
+def push(owner: object, **changes: Any) -> None:
+    _current.set(_within(current(), owner, changes))
+
+
+def push_context(owner: object, context: Handle, **changes: Any) -> None:
     outer = current()
     if outer.context not in (None, context):
         if outer.parent:
@@ -51,12 +63,21 @@ def push_context(context: Handle, **changes: Any) -> None:
                 Code.FAILED_PRECONDITION,
                 "a replica, gradient or recording cannot change to another context",
             )
-        changes = {"device": None, "executor": None, **changes}
-    push(context=context, **changes)
+        await_executor()
+    push(owner, context=context, **changes)
 
 
-def pop() -> None:
-    _current.set(current().outer or Settings())
+def pop(owner: object) -> None:
+    """Ends only `owner`'s block. A generator's may end out of turn, or on another thread."""
+    block, inner = current(), []
+    while block.outer and block.owner is not owner:
+        inner.append(block)
+        block = block.outer
+    if block.outer:
+        settings = block.outer
+        for kept in reversed(inner):
+            settings = _within(settings, kept.owner, kept.changes)
+        _current.set(settings)
 
 
 def reset() -> None:
@@ -65,16 +86,22 @@ def reset() -> None:
 
 @contextlib.contextmanager
 def changed(**changes: Any) -> Iterator[None]:
-    push(**changes)
+    push(changes, **changes)
     try:
         yield
     finally:
-        pop()
+        pop(changes)
+
+
+def await_executor() -> None:
+    """For work that is not queued on the enclosing block's executor, but must follow its ops."""
+    executor = current().executor
+    if executor:
+        _native.executor_wait(executor)
 
 
 def timeout(seconds: float) -> contextlib.AbstractContextManager[None]:
     """A block whose ops and waits raise DeadlineExceededError `seconds` from now."""
     if not seconds >= 0:
         raise InvalidArgumentError(f"seconds is {seconds}, but must be 0 or more")
-    outer = current().deadline
-    return changed(deadline=min(time.monotonic() + seconds, math.inf if outer is None else outer))
+    return changed(deadline=time.monotonic() + seconds)

@@ -211,9 +211,12 @@ class Tensor(_native.Handle):
         raise TypeError("a tensor cannot be pickled; use its method `numpy`, or pardev.save")
 
     def __getitem__(self, key: Any) -> Tensor:
-        """Integers, slices and integer tensors, for the first axes. Each acts on its own axis."""
+        """Integers, slices and one integer tensor, for the first axes; each acts on its own."""
+        indices = key if isinstance(key, tuple) else (key,)
+        if sum(isinstance(index, Tensor) for index in indices) > 1:
+            raise TypeError("only one index may be a Tensor; to pair several, index x.reshape(-1)")
         result = self
-        for axis, index in reversed(list(enumerate(key if isinstance(key, tuple) else (key,)))):
+        for axis, index in reversed(list(enumerate(indices))):
             if isinstance(index, slice):
                 result = _slice(result, axis, index)
             elif isinstance(index, Tensor):
@@ -316,13 +319,16 @@ class Tensor(_native.Handle):
         return (self > other) | (self == other)
 
     def __invert__(self) -> Tensor:
-        return apply("where", self, False, True)
+        return _choose("~", self, False, True)
 
     def __and__(self, other: Tensor | bool) -> Tensor:
-        return apply("where", self, other, self)
+        return _choose("&", self, other, self)
 
     def __or__(self, other: Tensor | bool) -> Tensor:
-        return apply("where", self, self, other)
+        return _choose("|", self, self, other)
+
+    __rand__ = __and__
+    __ror__ = __or__
 
 
 Operand: TypeAlias = Tensor | float
@@ -334,9 +340,19 @@ def _divide(like: Tensor, x: Operand, y: Operand) -> Tensor:
     return apply("div", x, y)
 
 
+def _choose(symbol: str, condition: Tensor, x: Operand, y: Operand) -> Tensor:
+    for operand in condition, x, y:
+        if isinstance(operand, Tensor) and operand.dtype is not DType.bool:
+            raise TypeError(f"{symbol} needs bools, not {operand.dtype}")
+    return apply("where", condition, x, y)
+
+
+def _bound(index: Any, default: int) -> int:
+    return default if index is None else max(-sys.maxsize, min(operator.index(index), sys.maxsize))
+
+
 def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
-    step = 1 if part.step is None else part.step
+    step = _bound(part.step, 1)
     first, last = (0, sys.maxsize) if step > 0 else (sys.maxsize, -sys.maxsize)
-    start = first if part.start is None else part.start
-    end = last if part.stop is None else part.stop
+    start, end = _bound(part.start, first), _bound(part.stop, last)
     return apply("slice", x, starts=[start], ends=[end], axes=[axis], steps=[step])

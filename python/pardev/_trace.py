@@ -3,7 +3,7 @@
 import os
 from typing import Self
 
-from . import _native
+from . import _native, _settings
 from ._context import current_context
 
 
@@ -40,5 +40,9 @@ class Trace:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.stop()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                _settings.await_executor()
+        finally:
+            self.stop()

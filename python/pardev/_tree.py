@@ -26,6 +26,16 @@ def flatten(tree: Any) -> tuple[list[Tensor], Any]:
     return tensors, _outline(tree, tensors)
 
 
+def others(outline: Any) -> list[Any]:
+    """What it holds that is no tensor."""
+    if outline is _TENSOR:
+        return []
+    kind, content = outline
+    if kind is None:
+        return [content[0]]
+    return [leaf for item in content for leaf in others(item[1] if kind is dict else item)]
+
+
 def rebuild(outline: Any, tensors: Iterator[Tensor]) -> Any:
     if outline is _TENSOR:
         return next(tensors)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from . import _native, _replicas, _settings
+from . import _settings
 from ._collectives import assert_mirrored
 from ._context import Context, Device, Executor, choose
 from ._data import tensor
@@ -55,9 +55,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
     result = yield
     # So that a queued op's failure is the test's, and not its teardown's.
-    executor = _settings.current().executor
-    if executor and "_mirror_run" in pyfuncitem.fixturenames:
-        _native.executor_wait(executor)
+    if "_mirror_run" in pyfuncitem.fixturenames:
+        _settings.await_executor()
     return result
 
 
@@ -89,17 +88,21 @@ def assert_close(x: Tensor, expected: Any, tolerance: float = 1e-6) -> None:
     A float passes within `tolerance * (1 + abs(expected))`, and NaN equals NaN.
     """
     __tracebackhide__ = True
+    if not isinstance(x, Tensor):
+        raise TypeError(f"expected a Tensor, not {type(x)}")
     is_float = x.dtype in FLOATS
     if not isinstance(expected, Tensor):
+        # In a dtype that holds it: a cast to that of `x` could make it equal.
+        widest = DType.float64 if is_float else DType.int64 if x.dtype is DType.bool else x.dtype
         with _settings.changed(device=None, executor=None, parent=None):
-            expected = tensor(expected, DType.float64 if is_float else x.dtype)
+            expected = tensor(expected, None if hasattr(expected, "dtype") else widest)
     x = x._own_part()
     parts, wanted_parts = x._leaves(), expected._own_part()._leaves()
     if len(wanted_parts) not in (1, len(parts)):
         raise AssertionError(f"there are {len(parts)} replicas, not {len(wanted_parts)}")
-    for replica, (part, wanted_part) in enumerate(
-        zip(parts, itertools.cycle(wanted_parts)), _replicas.replica() + x.device.first_replica
-    ):
+    running = _settings.current().replica
+    first = running.id if running else x.device.first_replica
+    for replica, (part, wanted_part) in enumerate(zip(parts, itertools.cycle(wanted_parts)), first):
         (shape, values), (wanted_shape, wanted_values) = _values(part), _values(wanted_part)
         if shape != wanted_shape:
             raise AssertionError(f"replica {replica}: the shape is {shape}, not {wanted_shape}")

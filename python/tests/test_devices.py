@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import copy
 import json
 import os
 import pickle
@@ -233,3 +234,101 @@ def test_a_plugin_adds_devices(context, tmp_path):
     with pardev.device("OPENCL:0"):
         x = pardev.tensor([1.0, 2.0])
     assert (x.device.type, x.tolist()) == ("OPENCL", [1, 2])
+
+
+def inside(block):
+    with block:
+        yield
+
+
+def test_a_generators_block_may_end_out_of_turn(context, two):
+    other = context.device("cpu:3")
+    dropped = inside(other)
+    next(dropped)
+    with two:
+        dropped.close()
+        assert pardev.ones(1).device == two
+        outliving = inside(pardev.timeout(60))
+        next(outliving)
+    assert str(pardev.ones(1).device) == "CPU:0"
+    with other:
+        outliving.close()
+        assert pardev.ones(1).device == other
+
+
+def test_a_generators_block_may_outlive_a_gradient_or_end_on_another_thread(context, two):
+    x, batches = pardev.ones(1), inside(pardev.timeout(60))
+    pardev.gradients(lambda: next(batches) or x * x, x)
+    assert (x + 1).item() == 2
+    batches.close()
+    prefetched = inside(context.device("cpu:3"))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(next, prefetched).result()
+    with two:
+        prefetched.close()
+        assert pardev.ones(1).device == two
+
+
+def test_an_inner_timeout_does_not_lengthen_an_outer_one():
+    with pytest.raises(TimeoutError), pardev.timeout(0), pardev.timeout(60):
+        pardev.ones(1)
+
+
+def test_a_context_that_is_lent_stays_open_after_its_block(two):
+    for lent in two.context, pardev.current_context(), pardev.default_context():
+        for _ in range(2):
+            with lent:
+                assert pardev.ones(1).device.context == lent
+
+
+def test_what_is_not_queued_still_follows_the_queued_ops(two):
+    v = pardev.Variable(pardev.zeros(200_000))
+
+    def read_in(block):
+        with block:
+            return v.numpy()[0]
+
+    reads = [
+        lambda: two.run(v.numpy)[0][0],
+        lambda: read_in(pardev.Executor()),
+        lambda: read_in(pardev.default_context()),
+    ]
+    for read in reads:
+        v.assign(0)
+        with pardev.Executor():
+            for _ in range(50):
+                v += 1
+            assert read() == 50
+
+
+def test_a_trace_in_an_executors_block_has_its_ops(context):
+    with pardev.Executor(), pardev.Trace() as trace:
+        pardev.tanh(pardev.random_normal(200_000, seed=0))
+    assert "tanh" in trace.summary()
+
+
+def test_a_number_heals_a_variable_that_a_failure_has_poisoned(mirror):
+    v, *moments = (pardev.Variable([1.0, 2.0]) for _ in range(3))
+    with pytest.raises(ValueError, match="counts from 1"), pardev.Executor():
+        pardev.apply_adam(v, *moments, pardev.ones(2), 0.1, pardev.replica_id())
+    v.assign(3)
+    assert_close(v, [3, 3])
+    ragged = pardev.Variable(pardev.shard(range(5)))
+    ragged.assign(2)
+    assert pardev.allreduce(ragged.sum()).item() == 10
+
+
+def test_a_copy_of_a_device_is_the_device_and_pickling_is_refused(context, two):
+    for thing in context, two, pardev.Executor():
+        assert copy.copy(thing) is copy.deepcopy([thing])[0] is thing
+        with pytest.raises(TypeError, match="each process makes its own"):
+            pickle.dumps(thing)
+
+
+def test_no_message_names_a_function_of_c(two):
+    with two:
+        x = pardev.ones(1)
+    for misuse in [pardev.Trace().summary, x.__dlpack__, lambda: pardev.parallel(name="a b")]:
+        with pytest.raises((pardev.Error, BufferError)) as raised:
+            misuse()
+        assert "pdv_" not in str(raised.value)

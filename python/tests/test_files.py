@@ -1,5 +1,7 @@
 """Files and checkpoints, against NumPy's and safetensors' own readers and writers."""
 
+import errno
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,18 @@ def test_a_checkpoint_restores_every_variable_or_none(mirror, tmp_path):
         alone = pardev.Variable(ROWS * 0)
         pardev.restore_checkpoint(path, {"w": alone}, allow_others=True)
     assert_close(alone, ROWS)
+
+
+def test_every_missing_file_or_folder_is_pythons_own_error(tmp_path):
+    for use in [lambda path: pardev.save(path, {}), pardev.Trace, pardev.load_plugin]:
+        with pytest.raises(FileNotFoundError) as raised:
+            use(tmp_path / "absent" / "file")
+        assert raised.value.errno == errno.ENOENT
+
+
+def test_per_replica_takes_any_names_but_not_one_string(tmp_path):
+    state = {"w": pardev.Variable(0)}
+    pardev.save_checkpoint(tmp_path / "state", state, per_replica=iter(state))
+    assert list(pardev.load(tmp_path / "state")) == ["w@0"]
+    with pytest.raises(TypeError, match="a list of names"):
+        pardev.save_checkpoint(tmp_path / "state", state, per_replica="w")

@@ -1,6 +1,10 @@
 """Gradients and functions."""
 
+import copy
+import dataclasses
 import gc
+import pickle
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -139,3 +143,51 @@ def test_each_replica_branches_and_loops_by_itself(mirror):
     assert_close(power, pardev.pack([1, 4, 12]))
     with pytest.raises(ValueError, match="different structures"):
         pardev.cond(rank == 1, lambda: rank, lambda: [rank])
+
+
+def test_only_tensors_are_differentiated_by():
+    x = pardev.tensor(3.0)
+    assert pardev.gradients(lambda: x * x, {"x": x, "bias": None})[1]["bias"] is None
+    with pytest.raises(TypeError, match="float"):
+        pardev.gradients(lambda: x * x, {"x": x, "bias": [0.5]})
+
+
+def test_a_recording_cannot_freeze_a_variables_value():
+    rate = pardev.Variable([0.5])
+    assert pardev.function(lambda: pardev.zeros(rate.shape))().tolist() == [0]
+    with pytest.raises(pardev.Error, match="cannot read a variable"):
+        pardev.function(lambda x: x * rate.item())(pardev.ones(1))
+
+
+@dataclasses.dataclass
+class Model:
+    weight: pardev.Variable
+    recorded: int = 0
+
+    @pardev.function
+    def scale(self, x):
+        self.recorded += 1
+        return x * self.weight
+
+
+@pardev.function
+def double(x):
+    return x * 2
+
+
+def test_a_methods_recordings_belong_to_its_instance_and_go_with_it():
+    x, model = pardev.ones(1), Model(pardev.Variable(2.0))
+    twin = copy.deepcopy(model)
+    twin.weight.assign(3)
+    assert [each.scale(x).item() for each in (model, twin, model, twin)] == [2, 3, 2, 3]
+    assert "mul" in model.scale.graphviz(x)
+    assert (model.recorded, twin.recorded) == (1, 1)
+    assert len({model.scale, model.scale, twin.scale}) == 2
+    gone = weakref.ref(model)
+    del model
+    assert gone() is None
+
+
+def test_a_function_is_pickled_by_name_and_not_copied():
+    double(pardev.ones(1))
+    assert pickle.loads(pickle.dumps(double)) is copy.deepcopy(double) is double

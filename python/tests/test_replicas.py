@@ -198,3 +198,38 @@ def test_in_place_refuses_what_it_could_not_write(two):
         two.run(pardev.allreduce_, [1.0])
     with pytest.raises(pardev.Error, match="replica"), two:
         pardev.allreduce_(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("collective", "good", "bad"),
+    [
+        (pardev.allreduce_, lambda: np.ones(2), np.ones(4)[::2]),
+        (pardev.broadcast_, lambda: np.ones(2), np.ones(2, ">f8")),
+        (pardev.allreduce, lambda: pardev.ones(2), None),
+        (pardev.allgather, lambda: pardev.ones(2), [1.0]),
+        (pardev.assert_mirrored, lambda: pardev.ones(2), None),
+    ],
+)
+def test_a_call_refused_on_one_replica_fails_on_all_and_meets_no_later_one(
+    four, collective, good, bad
+):
+    odd = four.group([1, 3])
+
+    def step():
+        if pardev.replica() % 2 == 0:
+            return None
+        with pytest.raises((pardev.Error, TypeError, BufferError)):
+            collective(bad if pardev.replica() == 3 else good(), group=odd)
+        later = np.full(2, 100.0)
+        pardev.allreduce_(later, group=odd)
+        return later[0]
+
+    assert four.run(step) == [None, 200, None, 200]
+
+
+def test_code_that_stands_for_all_replicas_is_no_one_of_them(two):
+    assert (pardev.replica(), pardev.replicas()) == (0, 1)
+    with two, pytest.raises(pardev.Error, match="replica_count"):
+        pardev.replicas()
+    with pytest.raises(pardev.Error, match="replica_id"):
+        two.run(pardev.function(lambda: pardev.tensor(pardev.replica())))

@@ -232,3 +232,65 @@ def test_copying_an_immutable_tensor_gives_it_back_and_pickling_is_refused():
     assert (type(twin), twin.tolist()) == (pardev.Variable, [1])
     with pytest.raises(TypeError, match=r"pardev\.save"):
         pickle.dumps(x)
+
+
+def test_arrays_keep_their_dtype_and_shape_in_lists():
+    for array in np.array([0.1, 0.2]), np.array([2**63], "u8"), np.zeros((0, 3), "i2"), B[0]:
+        got = pardev.tensor([array, array]).numpy()
+        np.testing.assert_array_equal(got, np.stack([array, array]), strict=True)
+    assert pardev.full(1, np.float64(0.1)).item() == 0.1
+    with pytest.raises(ValueError, match="float32 and float64; give a dtype"):
+        pardev.tensor([B, np.ones(3)])
+    with pytest.raises(TypeError, match="concat"):  # reading them would cut off their gradients
+        pardev.tensor([pardev.ones(1)])
+
+
+def test_arrays_that_numpy_cannot_export_are_copied(mirror):
+    records = np.array([(1, 2.5), (3, 4.5)], [("label", "u1"), ("x", ">f4")])
+    for array in A.astype(">f8").T, records["x"], records["x"].view("<u4"):
+        assert pardev.tensor(array).tolist() == array.tolist()
+        assert pardev.allgather(pardev.shard(array)).tolist() == array.tolist()
+    with pytest.raises(ValueError, match="is not one of"):
+        pardev.tensor(np.array(["1"]))
+
+
+def test_an_array_must_fit_an_integer_variable():
+    v = pardev.Variable([1, 2], "uint8")
+    for array in np.array([300, 1]), np.array([1.5, 1]):
+        with pytest.raises(ValueError, match="not all uint8"):
+            v.assign(array)
+    v += np.array([4, 5])
+    assert v.tolist() == [5, 7]
+    with pytest.raises(TypeError, match="cannot be subclassed"):
+        type("Parameter", (pardev.Variable,), {})(1.0)
+
+
+def test_paired_indices_are_refused_and_bounds_are_clamped():
+    x, rows = pardev.tensor(A), pardev.tensor([1, 0])
+    with pytest.raises(TypeError, match="only one index"):
+        x[rows, rows]
+    assert_close(x[-(10**30) : 10**30], A)
+
+
+def test_numbers_serve_wherever_they_have_one_meaning():
+    x = pardev.tensor(A)
+    assert_close(pardev.gather(x, 1), A[1])
+    assert_close(pardev.where(False, x, -x), -A)
+    assert_close(False | (True & (x > 0)), A > 0)
+    assert_close(pardev.random_normal(2, seed=np.int64(3)), pardev.random_normal(2, seed=3), 0)
+    assert pardev.zeros(1, None).dtype == pardev.random_normal(1, seed=0, dtype=None).dtype
+    with pytest.raises(TypeError, match="& needs bools, not float32"):
+        (x > 0) & x
+    with pytest.raises(TypeError, match="value cannot be a Tensor"):
+        pardev.full(2, x.sum())
+    pardev.check(x == x, "é" * 100)
+
+
+def test_assert_close_does_not_cast_a_difference_away():
+    for got, dtype, expected in [
+        (1, "int32", np.array([1.5])),
+        (44, "uint8", np.array([300])),
+        (1, "bool", [2]),
+    ]:
+        with pytest.raises(AssertionError, match="element 0"):
+            assert_close(pardev.tensor([got], dtype), expected)

@@ -182,7 +182,8 @@ static pdv_error *find_entry(const pdv_file *file, const char *name,
                              const pdvi_stored **out_entry) {
   int count = pdv_file_entry_count(file);
   if (!name && count != 1)
-    return pdv_error_new(PDV_INVALID_ARGUMENT, "name is NULL, but the file has %d tensors", count);
+    return pdv_error_new(PDV_INVALID_ARGUMENT, "no name is given, but the file has %d tensors",
+                         count);
   *out_entry = name ? (const pdvi_stored *)pdv_file_find(file, name) : pdvi_file_entries(file);
   if (*out_entry) return NULL;
   return pdv_error_new(PDV_NOT_FOUND, "there is no tensor %s", pdvi_quote(name).text);
