@@ -35,6 +35,7 @@ static void mismatch(pdv_scope *s) {
 
 /* `number` is a signal for replica 3's whole process, or 0 to have only that replica stall. */
 static void lose_replica(pdv_scope *s, int number) {
+  if (number == SIGKILL) pdv_barrier(s); /* or the launcher may end replica 0 before it prints */
   if (pdv_scope_replica(s) == 3 && !number) sleep(1);
   if (pdv_scope_replica(s) == 3 && number) raise(number);
   pdv_scope *limited = pdv_scope_nest(s);
