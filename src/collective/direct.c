@@ -36,7 +36,7 @@ static pdv_error *fill_with_buffers(const pdvi_member *member, const pdv_collect
 
 static pdv_error *locate(const pdvi_member *member, const pdv_collective *collective,
                          pdv_error *error) {
-  bool is_replica = member->scope && member->scope->within && member->scope->within->in_team;
+  bool is_replica = member->scope && pdvi_scope_is_in_team(member->scope);
   return pdvi_error_locate(error, pdvi_kind_name(collective->kind), NULL,
                            is_replica ? member->place.replica : -1);
 }

@@ -111,7 +111,7 @@ static pdv_tensor *zeros_for(walk *w, pdv_tensor *tensor) {
 static bool may_reach_another_y(const walk *w, const pdvi_node *node) {
   if (!node->op || !(node->op->def.flags & PDV_OP_COLLECTIVE) || node->op->role == PDVI_RUNS_OPS)
     return false;
-  return !node->output_count || (w->scope->within && w->scope->within->in_team);
+  return !node->output_count || pdvi_scope_is_in_team(w->scope);
 }
 
 static bool is_on_the_way(const walk *w, const pdvi_node *node) {

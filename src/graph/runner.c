@@ -117,7 +117,7 @@ static pdv_error *place_error(const pdvi_plan *plan, const pdvi_step *step, pdv_
 
 /* A replica numbers its collectives, and so does a process of a fleet. */
 static void skip_steps(pdv_scope *scope, pdvi_step *const *steps, int count) {
-  bool is_replica = scope->within && scope->within->in_team;
+  bool is_replica = pdvi_scope_is_in_team(scope);
   if (!is_replica && pdvi_scope_is_symbolic(scope)) return;
   for (int i = 0; i < count; i++) {
     const pdvi_op *op = steps[i]->op;
@@ -247,7 +247,7 @@ pdv_error *pdvi_run_plan(pdv_scope *scope, pdvi_run *run, pdv_tensor **out_fetch
 /* Another thread could not stand in for a replica. */
 unsigned pdvi_plan_flags_for(const pdv_scope *scope) {
   if (scope->recorder) return PDVI_PLAN_VERBATIM;
-  bool is_alone = !(scope->within && scope->within->in_team) &&
-                  !(scope->device && pdvi_device_is_custom(scope->device));
+  bool is_alone =
+      !pdvi_scope_is_in_team(scope) && !(scope->device && pdvi_device_is_custom(scope->device));
   return is_alone ? PDVI_PLAN_PARTITIONED : 0;
 }

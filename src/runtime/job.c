@@ -296,7 +296,7 @@ pdv_error *pdvi_execute_job(pdv_scope *scope, const pdvi_request *request) {
     }
     if (!error) error = pdvi_job_run(job, request->outputs, &met);
     if (error) {
-      bool in_team = scope->within && scope->within->in_team;
+      bool in_team = pdvi_scope_is_in_team(scope);
       error = pdvi_error_locate(error, request->name, NULL, in_team ? scope->within->replica : -1);
     }
   }

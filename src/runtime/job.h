@@ -11,6 +11,7 @@
 #include "runtime/placement.h"
 #include "runtime/proxy.h"
 #include "runtime/registry.h"
+#include "runtime/scope.h"
 #include "runtime/tensor.h"
 
 /* Where the collectives of one job meet. The collective layer fills it in. */
@@ -132,6 +133,10 @@ struct pdv_call {
   _Atomic uint8_t progress; /* for a caller that asks whom it is waiting for */
   pdv_tensor *tensors[];    /* inputs, then outputs */
 };
+
+static inline bool pdvi_scope_is_in_team(const pdv_scope *scope) {
+  return scope->within && scope->within->in_team;
+}
 
 static inline size_t pdvi_round_to_line(size_t bytes) {
   return (bytes + PDVI_CACHE_LINE - 1) & ~(size_t)(PDVI_CACHE_LINE - 1);
