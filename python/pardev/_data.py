@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from . import _native, _settings
 from ._context import Device
-from ._dtypes import FLOATS, DType, as_dtype, encode
+from ._dtypes import FLOATS, DType, as_dtype, as_number, encode
 from ._errors import Code, Error, InvalidArgumentError, make_error
 from ._native import apply, apply_many
 from ._tensor import Operand, Tensor, copy_choice
@@ -242,7 +242,7 @@ class Variable(Tensor):
                 return tensor(value, self.dtype)
         if not hasattr(value, "__float__"):
             raise TypeError(f"expected a Tensor, numbers or an array, not {type(value)}")
-        return apply("full", self, value=int(value) if isinstance(value, bool) else value)
+        return apply("full", self, value=as_number(value))
 
     def _fill_for(self, number: float) -> Tensor:
         """Unlike `_value_of`, it gives the variable to no op, since a poisoned one is refused."""
@@ -250,9 +250,8 @@ class Variable(Tensor):
         shapes = {_native.tensor_shape(leaf) for leaf in part._leaves()}
         if len(shapes) > 1:
             return self._value_of(number)
-        value = int(number) if isinstance(number, bool) else number
         with part.device:
-            return apply("full", shape=shapes.pop(), value=value, dtype=self.dtype)
+            return apply("full", shape=shapes.pop(), value=as_number(number), dtype=self.dtype)
 
     def read(self) -> Tensor:
         """The value now, which later updates leave alone."""

@@ -48,13 +48,18 @@ FLOATS = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64}
 def as_dtype(dtype: object) -> DType:
     if isinstance(dtype, DType):
         return dtype
-    name = dtype.__name__ if isinstance(dtype, type) else getattr(dtype, "name", str(dtype))
+    name = dtype.__name__ if isinstance(dtype, type) else getattr(dtype, "name", None) or str(dtype)
     name = name.removeprefix("torch.")
     if dtype is float or dtype is int:  # as for their values
         return DType.float32 if dtype is float else DType.int64
     if name not in DType.__members__:
         raise InvalidArgumentError(f"{dtype!r} is not one of: {', '.join(DType.__members__)}")
     return DType[name]
+
+
+def as_number(value: float) -> float:
+    """For an attribute that takes a number, and so no bool."""
+    return int(value) if isinstance(value, bool) else value
 
 
 def encode(values: Sequence[Any], dtype: DType) -> bytes:

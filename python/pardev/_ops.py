@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from . import _native
 from ._data import Variable, natural_dtype
-from ._dtypes import DType, as_dtype
+from ._dtypes import DType, as_dtype, as_number
 from ._native import apply, apply_many
 from ._tensor import Operand, Tensor, as_list
 
@@ -24,10 +24,6 @@ def op_many(name: str, outputs: int, /, *inputs: Operand, **attrs: object) -> li
     return _native.apply_many(name, outputs, *inputs, **attrs)
 
 
-def _number(value: float) -> float:
-    return int(value) if isinstance(value, bool) else value
-
-
 def _dtype_for(dtype: object, *values: float) -> DType:
     return natural_dtype(values) if dtype is None else as_dtype(dtype)
 
@@ -35,12 +31,14 @@ def _dtype_for(dtype: object, *values: float) -> DType:
 def full(shape: Shape, value: float, dtype: object = None) -> Tensor:
     """The dtype defaults to the one that `tensor` would give the value."""
     dtype = getattr(value, "dtype", None) if dtype is None else dtype
-    return apply("full", shape=as_list(shape), value=_number(value), dtype=_dtype_for(dtype, value))
+    return apply(
+        "full", shape=as_list(shape), value=as_number(value), dtype=_dtype_for(dtype, value)
+    )
 
 
 def full_like(like: Tensor, value: float) -> Tensor:
     """It has the shape of `like` on each replica."""
-    return apply("full", like, value=_number(value))
+    return apply("full", like, value=as_number(value))
 
 
 def zeros(shape: Shape, dtype: object = DType.float32) -> Tensor:
